@@ -1,0 +1,29 @@
+/* Small helpers for sizes and indices. */
+#ifndef T4_BASE_UTIL_H
+#define T4_BASE_UTIL_H
+
+#include <stdint.h>
+
+#define T4_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline int64_t t4_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t t4_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t t4_ceil_div(int64_t a, int64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+static inline int64_t t4_round_up(int64_t a, int64_t multiple)
+{
+    return t4_ceil_div(a, multiple) * multiple;
+}
+
+#endif

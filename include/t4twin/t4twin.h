@@ -1,0 +1,14 @@
+/* t4twin: low-bit LLM kernels for the Tesla T4, each with a bit-accurate C twin. */
+#ifndef T4TWIN_T4TWIN_H
+#define T4TWIN_T4TWIN_H
+
+#include "t4twin/error.h"
+#include "t4twin/types.h"
+#include "t4twin/weights.h"
+
+#define T4_VERSION "0.1.0"
+
+/* The version of the library that is linked, spelled as T4_VERSION is. */
+T4_API const char *t4_version(void);
+
+#endif

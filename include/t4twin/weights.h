@@ -1,0 +1,72 @@
+/* A quantised layer y = W x + bias in host memory, unpacked to one code a byte.
+ * W has N outputs and K inputs. Checkpoint readers produce this, and so can any program. */
+#ifndef T4TWIN_WEIGHTS_H
+#define T4TWIN_WEIGHTS_H
+
+#include "t4twin/types.h"
+
+/* Each format's weight is an f32; RN is rounding to the nearest f32, ties to even. */
+typedef enum t4_format {
+    T4_FORMAT_U4,   /* RN((code - zero) * scale) */
+    T4_FORMAT_S4,   /* RN(code * scale); the code's 4 bits are two's complement. GGUF's Q4_0 */
+    T4_FORMAT_U3,   /* as U4 */
+    T4_FORMAT_S3,   /* as S4 */
+    T4_FORMAT_U8,   /* as U4 */
+    T4_FORMAT_S8,   /* as S4. GGUF's Q8_0 */
+    T4_FORMAT_FP8,  /* RN(e4m3(code) * scale) */
+    T4_FORMAT_NF4,  /* RN(table[code] * absmax), subnormals flushed, as bitsandbytes has it */
+    T4_FORMAT_FP4,  /* as NF4, with the FP4 table */
+    T4_FORMAT_Q4_K, /* RN(scale * scale_code * code - min * min_code) */
+    T4_FORMAT_Q6_K, /* scale * (int8_t)scale_code * (code - 32) */
+} t4_format;
+
+enum {
+    T4_FORMAT_COUNT = T4_FORMAT_Q6_K + 1
+};
+
+/* The largest N, K and batch size. */
+#define T4_MAX_DIMENSION (INT64_C(1) << 24)
+
+/* Arrays are row-major. Leave what a format does not use zero.
+ *
+ *                group_size  scales          others
+ *   U3, U4, U8   any         [N, G]          zeros [N, G]
+ *   S*, FP8      any         [N, G]
+ *   NF4, FP4     32 to 4096  absmax [B]
+ *     nested     32 to 4096  [ceil(B / 256)] scale_codes [B], scale_map [256], scale_offset
+ *   Q4_K         256         [N, G]          mins [N, G], scale_codes and min_codes [N, K / 32]
+ *   Q6_K         256         [N, G]          scale_codes [N, K / 16]
+ *
+ * G = ceil(K / group_size). NF4 and FP4 blocks run across row ends: B = ceil(N K / group_size),
+ * with a power of two as the size, and a nested block j has
+ *   absmax = RN(RN(scale_map[scale_codes[j]] * scales[j / 256]) + scale_offset).
+ * The scales and mins of Q4_K and Q6_K are f16 values. */
+typedef struct t4_weights {
+    t4_format format;
+    int64_t n;
+    int64_t k;
+    int64_t group_size;
+    const uint8_t *codes; /* [N, K] */
+    const float *scales;
+    const uint8_t *zeros;
+    const int32_t *group_index; /* [K]: each input's group (act-order); NULL for k / group_size */
+    const uint8_t *scale_codes;
+    const float *scale_map;
+    float scale_offset;
+    const float *mins;
+    const uint8_t *min_codes;
+    const float *bias; /* [N], or NULL */
+} t4_weights;
+
+/* Names are lower case: "u4", "nf4", "q4_k". */
+T4_API const char *t4_format_name(t4_format format);
+T4_API t4_status t4_format_parse(const char *name, t4_format *format, t4_error *error);
+
+/* Bits in one code; 0 for a value that is no t4_format. */
+T4_API int t4_format_bits(t4_format format);
+
+/* Checks sizes and that codes, zeros and groups are in range, and that every weight is finite
+ * (FP8's two NaN codes are allowed). */
+T4_API t4_status t4_weights_check(const t4_weights *weights, t4_error *error);
+
+#endif

@@ -1,0 +1,35 @@
+# The test suites. Every step leaves a log that ends in "N passed, N failed"; tools/tally adds them.
+OUTSIDE ?= $(wildcard ../shared/data)
+export OUTSIDE
+export T4_BUILD := $(BUILD)
+
+SUITE_SOURCES := $(call find_files,tests,test_*.c)
+SUITES := $(SUITE_SOURCES:%.c=$(BUILD)/%)
+# Any other C file under tests/ is a helper that every suite may call.
+TEST_HELPERS := $(filter-out $(SUITE_SOURCES),$(call find_files,tests,*.c))
+TEST_LIBS := -l:libcheck_pic.a -l:libsubunit.a -l:libmpfr.a -l:libgmp.a -lrt
+
+# Suites under tests/gpu need a GPU.
+GPU_SUITES := $(filter $(BUILD)/tests/gpu/%,$(SUITES))
+CPU_SUITES := $(filter-out $(GPU_SUITES),$(SUITES))
+
+$(BUILD)/libtesthelpers.a: $(TEST_HELPERS:%.c=$(BUILD)/obj/%.o)
+	$(call say,AR)
+	$(Q)rm -f $@ && $(AR) qcs $@ $^
+
+$(SUITES): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/libtesthelpers.a $(BUILD)/libt4twin.a
+	$(call say,LINK)
+	$(Q)$(CC) $(LDFLAGS) $^ $(TEST_LIBS) $(PROGRAM_LIBS) -o $@
+
+# `make build/tests/AREA/test_NAME.log` runs one suite. What a suite reads at run time is a
+# further prerequisite of its log.
+$(SUITES:=.log): %.log: % $(BUILD)/t4 FORCE
+	@tools/tally step $@ $<
+
+# Other files in mk/ add their steps' logs as prerequisites of these.
+.PHONY: check check-full check-gpu FORCE
+check check-full: $(CPU_SUITES:=.log)
+check-gpu: $(GPU_SUITES:=.log)
+check-full: export T4_FULL := 1
+check check-full check-gpu:
+	@tools/tally sum $(filter %.log,$^)

@@ -1,0 +1,34 @@
+# Device code: any FILE.cu becomes $(BUILD)/ptx/FILE.ptx, and those under cuda/ are embedded.
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+PTXAS ?= $(if $(NVCC),$(wildcard $(dir $(NVCC))ptxas))
+CLANG ?= clang
+PTX_COMPILER ?= $(if $(NVCC),nvcc,clang)
+
+DEVICE_FLAGS = -std=c++17 -I. -MMD -MP -MT $@ -MF $@.d
+PTX_COMMAND_nvcc = $(NVCC) -ptx -arch=compute_75 -fmad=false
+PTX_COMMAND_clang = $(CLANG) -x cuda --cuda-device-only -nocudainc -nocudalib \
+	--cuda-gpu-arch=sm_75 -Xclang -target-feature -Xclang +ptx65 -ffp-contract=off -O3 -S \
+	-Wall -Wextra -Wno-unknown-cuda-version
+ifndef PTX_COMMAND_$(PTX_COMPILER)
+$(error PTX_COMPILER must be nvcc or clang, not '$(PTX_COMPILER)')
+endif
+
+# Changing the compiler rebuilds the PTX.
+COMPILER_STAMP := $(BUILD)/ptx/made-by-$(PTX_COMPILER)
+$(COMPILER_STAMP):
+	@mkdir -p $(@D) && rm -f $(@D)/made-by-* && touch $@
+$(shell test -e $(COMPILER_STAMP) || rm -rf $(BUILD)/ptx)
+
+# Stamped 7.8: nvcc 13's own 9.0 would need driver 580, and movmatrix needs 7.8.
+$(BUILD)/ptx/%.ptx: %.cu | $(COMPILER_STAMP)
+	$(call say,PTX)
+	$(Q)$(PTX_COMMAND_$(PTX_COMPILER)) $(DEVICE_FLAGS) $< -o $@
+	$(Q)sed -i 's/^\.version .*/.version 7.8/' $@
+
+# The .usage file holds ptxas's report of registers and spills, which the tests read.
+$(BUILD)/ptx/%.cubin: $(BUILD)/ptx/%.ptx
+	$(call say,PTXAS)
+	$(Q)$(PTXAS) -arch=sm_75 -v $< -o $@ 2>$(@:.cubin=.usage) || { cat $(@:.cubin=.usage); false; }
+
+MODULE_PTX := $(patsubst %.cu,$(BUILD)/ptx/%.ptx,$(call find_files,cuda,*.cu))
+MODULE_CUBINS := $(if $(PTXAS),$(MODULE_PTX:.ptx=.cubin))
