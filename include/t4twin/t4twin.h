@@ -2,7 +2,10 @@
 #ifndef T4TWIN_T4TWIN_H
 #define T4TWIN_T4TWIN_H
 
+#include "t4twin/array.h"
+#include "t4twin/checkpoint.h"
 #include "t4twin/error.h"
+#include "t4twin/quantize.h"
 #include "t4twin/types.h"
 #include "t4twin/weights.h"
 
