@@ -6,7 +6,8 @@
 
 #include "t4twin/types.h"
 
-/* The definition: one output of m16n8k8, in plain integer arithmetic. */
+/* The definition: one output of m16n8k8, in plain integer arithmetic. Volta chains two sums of
+ * four products, so with a[4..7] zero it gives m8n8k4, on Turing too. */
 uint32_t t4_mma_dot_f32(t4_arch arch, const uint16_t a[8], const uint16_t b[8], uint32_t c);
 uint16_t t4_mma_dot_f16(t4_arch arch, const uint16_t a[8], const uint16_t b[8], uint16_t c);
 
