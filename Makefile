@@ -10,6 +10,17 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
 
+# In `make deps check`, check waits for deps, and a fresh make then looks for the tools.
+EARLY_GOALS := $(filter clean deps deps-%,$(MAKECMDGOALS))
+ifneq ($(and $(EARLY_GOALS),$(word 2,$(sort $(MAKECMDGOALS)))),)
+export LATER_GOALS := $(filter-out $(EARLY_GOALS),$(MAKECMDGOALS))
+.PHONY: in-order $(MAKECMDGOALS)
+$(sort $(MAKECMDGOALS)): in-order
+	@:
+in-order:
+	+@$(foreach goal,$(EARLY_GOALS),$(MAKE) $(goal) &&) $(if $(LATER_GOALS),$(MAKE) $(LATER_GOALS),:)
+else
+
 # `make V=1` shows the commands.
 Q := $(if $(V),,@)
 say = @$(if $(V),:,printf '  %-6s %s\n' $(1) $@); mkdir -p $(@D)
@@ -53,3 +64,4 @@ clean:
 	rm -rf $(BUILD)
 
 -include $(call find_files,$(BUILD),*.d)
+endif
