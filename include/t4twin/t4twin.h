@@ -4,9 +4,12 @@
 
 #include "t4twin/array.h"
 #include "t4twin/checkpoint.h"
+#include "t4twin/device.h"
 #include "t4twin/error.h"
+#include "t4twin/flags.h"
 #include "t4twin/quantize.h"
 #include "t4twin/types.h"
+#include "t4twin/verify.h"
 #include "t4twin/weights.h"
 
 #define T4_VERSION "0.1.0"

@@ -1,0 +1,14 @@
+/* What an operation reports about values outside its range. A launch cannot return an error, so
+ * it ORs these bits into a word of device memory. */
+#ifndef T4TWIN_FLAGS_H
+#define T4TWIN_FLAGS_H
+
+enum {
+    T4_FLAG_NOT_FINITE = 1,       /* an output is Inf or NaN */
+    T4_FLAG_OUTPUT_UNDERFLOW = 2, /* an output that was not zero in f32 is zero in its own type */
+    T4_FLAG_INPUT_UNDERFLOW =
+        4, /* an activation lost bits: it is too far below its row's largest */
+    T4_FLAG_WEIGHT_UNDERFLOW = 8, /* so did a weight */
+};
+
+#endif

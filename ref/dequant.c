@@ -1,0 +1,40 @@
+#include "ref/dequant.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "ref/element.h"
+#include "ref/weights.h"
+#include "t4twin/flags.h"
+
+uint32_t t4_ref_store_output(void *array, t4_dtype dtype, int64_t index, float value)
+{
+    t4_ref_store(array, dtype, index, value);
+    float stored = t4_ref_load(array, dtype, index);
+    if (!isfinite(stored))
+        return T4_FLAG_NOT_FINITE;
+    return stored == 0 && value != 0 ? T4_FLAG_OUTPUT_UNDERFLOW : 0;
+}
+
+t4_status t4_ref_dequant(const t4_weights *weights, t4_dtype dtype, void *out, uint32_t *flags,
+                         t4_error *error)
+{
+    uint32_t raised = 0;
+    bool out_of_memory = false;
+#pragma omp parallel reduction(| : raised, out_of_memory) if (weights->n * weights->k > 1 << 18)
+    {
+        float *row = malloc((size_t)weights->k * sizeof *row);
+        out_of_memory = !row;
+#pragma omp for
+        for (int64_t n = 0; n < weights->n; n++) {
+            if (!row)
+                continue;
+            t4_ref_weight_row(weights, n, row);
+            for (int64_t k = 0; k < weights->k; k++)
+                raised |= t4_ref_store_output(out, dtype, n * weights->k + k, row[k]);
+        }
+        free(row);
+    }
+    *flags |= raised;
+    return out_of_memory ? T4_NO_MEMORY(error, "a row of weights") : T4_OK;
+}
