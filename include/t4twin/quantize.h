@@ -18,4 +18,29 @@ typedef struct t4_quantize_options {
 T4_API t4_status t4_quantize(const t4_array *w, const t4_quantize_options *options,
                              t4_weights **weights, t4_error *error);
 
+/* Said once of each matrix, and of each file that is left behind. */
+typedef struct t4_quantize_step {
+    const char *name;
+    bool quantized;
+    const char *note; /* why it was not, or a warning; may be NULL */
+    uint64_t bytes_done;
+    uint64_t bytes_total; /* of the input's tensors */
+} t4_quantize_step;
+
+/* Leave what is not wanted zero. Patterns are shell globs on layer names, joined by commas. */
+typedef struct t4_quantize_job {
+    t4_quantize_options options;
+    const char *only;  /* the matrices to quantise; NULL for the linear layers inside the model */
+    const char *keep;  /* matrices to leave as they are */
+    const char *layer; /* the name for a .npy file's matrix; NULL for "layer" */
+    bool (*report)(const t4_quantize_step *step, void *context); /* return false to give up */
+    void *context;
+} t4_quantize_job;
+
+/* Reads a Hugging Face folder, a .safetensors file or a .npy matrix, one tensor at a time, and
+ * writes a GPTQ, bitsandbytes or FP8 checkpoint: a new folder, or one file if `output` ends in
+ * ".safetensors". It appears whole or not at all. */
+T4_API t4_status t4_quantize_checkpoint(const char *input, const char *output,
+                                        const t4_quantize_job *job, t4_error *error);
+
 #endif
