@@ -190,7 +190,7 @@ static t4_status read_values(const header *found, const uint8_t *values, size_t 
                             " values of %s",
                             count_bytes(&made, &bytes) && bytes < size ? "too long" : "truncated",
                             size, made.rows, made.columns, t4_dtype_name(made.dtype));
-    made.data = malloc(bytes ? bytes : 1);
+    made.data = calloc(bytes ? bytes : 1, 1);
     if (!made.data)
         return T4_NO_MEMORY(error, "the array");
     if (found->fortran_order && bytes)

@@ -118,6 +118,11 @@ static t4_status settle_symmetry(const t4_reading *reading, const t4_tensor *zer
     bool v2 = reading->settings->gptq_v2;
     bool looks_symmetric = low == high && (low == middle || low == middle - 1);
     t4_claim claim = reading->scheme->symmetric;
+    /* Older GPTQModel releases took 4, not 1, from each 3-bit zero. */
+    *symmetric = bits == 3 && high == 0 && !v2 && claim == T4_YES &&
+                 reading->settings->v1_writer == T4_V1_BY_WORD;
+    if (*symmetric)
+        return T4_OK;
     *symmetric = looks_symmetric && claim != T4_NO;
     if (*symmetric && reading->settings->method != T4_METHOD_UNSTATED && (low == middle) != v2)
         return T4_BAD_INPUT(reading->error,

@@ -119,13 +119,16 @@ static long version_number(const char *text)
     return major < 0 || major > 9999 || minor < 0 || minor > 999 ? -1 : 1000 * major + minor;
 }
 
+/* Every release to 7.7 subtracts from whole words; the source after it goes field by field. */
 static void note_gptq_writer(const json_t *entry, t4_settings *settings)
 {
     static const char prefix[] = "gptqmodel:";
     const char *text = json_string_value(entry);
-    if (text && strncasecmp(text, prefix, strlen(prefix)) == 0 &&
-        version_number(text + strlen(prefix)) >= version_number("0.9"))
-        settings->v1_writer = T4_V1_BY_WORD;
+    if (!text || strncasecmp(text, prefix, strlen(prefix)) != 0)
+        return;
+    long version = version_number(text + strlen(prefix));
+    if (version >= version_number("0.9"))
+        settings->v1_writer = version > version_number("7.7") ? T4_V1_BY_FIELD : T4_V1_BY_WORD;
 }
 
 static t4_scheme read_integer_scheme(const source *from, t4_scheme scheme)

@@ -143,17 +143,17 @@ static int bitsandbytes_parts(const t4_stored_layer *layer, t4_stored_part *part
     int64_t state =
         (int64_t)print_state(layer, 0, NULL, 0) + layer->options.nested * MAX_OFFSET_TEXT;
     bool nf4 = layer->options.format == T4_FORMAT_NF4;
-    parts[0] = (t4_stored_part){T4_WEIGHT, "U8", 1, t4_ceil_div(count, 2), 1, pack_nibbles};
-    parts[1] = (t4_stored_part){T4_QUANT_MAP, "F32", 4, 16, 0, pack_table};
-    parts[2] = (t4_stored_part){nf4 ? T4_STATE_NF4 : T4_STATE_FP4, "U8", 1, state, 0, pack_state};
+    parts[0] = (t4_stored_part){T4_WEIGHT, 1, "U8", t4_ceil_div(count, 2), 1, pack_nibbles};
+    parts[1] = (t4_stored_part){T4_QUANT_MAP, 4, "F32", 16, 0, pack_table};
+    parts[2] = (t4_stored_part){nf4 ? T4_STATE_NF4 : T4_STATE_FP4, 1, "U8", state, 0, pack_state};
     if (!layer->options.nested) {
-        parts[3] = (t4_stored_part){T4_ABSMAX, "F32", 4, blocks, 0, pack_scales};
+        parts[3] = (t4_stored_part){T4_ABSMAX, 4, "F32", blocks, 0, pack_scales};
         return 4;
     }
     int64_t nested_blocks = t4_ceil_div(blocks, T4_NESTED_BLOCK);
-    parts[3] = (t4_stored_part){T4_ABSMAX, "U8", 1, blocks, 0, pack_scale_codes};
-    parts[4] = (t4_stored_part){T4_NESTED_ABSMAX, "F32", 4, nested_blocks, 0, pack_scales};
-    parts[5] = (t4_stored_part){T4_NESTED_MAP, "F32", 4, T4_NESTED_CODES, 0, pack_scale_map};
+    parts[3] = (t4_stored_part){T4_ABSMAX, 1, "U8", blocks, 0, pack_scale_codes};
+    parts[4] = (t4_stored_part){T4_NESTED_ABSMAX, 4, "F32", nested_blocks, 0, pack_scales};
+    parts[5] = (t4_stored_part){T4_NESTED_MAP, 4, "F32", T4_NESTED_CODES, 0, pack_scale_map};
     return 6;
 }
 
@@ -166,14 +166,14 @@ int t4_stored_parts(const t4_stored_layer *layer, t4_stored_part parts[T4_MAX_ST
     if (layer->options.format == T4_FORMAT_FP8) {
         t4_part scales = size > 0 ? T4_SCALE_INV : T4_SCALE;
         int64_t rows = size > 0 ? t4_ceil_div(n, size) : n;
-        parts[0] = (t4_stored_part){T4_WEIGHT, "F8_E4M3", 1, n, k, pack_bytes};
-        parts[1] = (t4_stored_part){scales, "F32", 4, rows, groups, pack_fp8_scales};
+        parts[0] = (t4_stored_part){T4_WEIGHT, 1, "F8_E4M3", n, k, pack_bytes};
+        parts[1] = (t4_stored_part){scales, 4, "F32", rows, groups, pack_fp8_scales};
         return 2;
     }
     int bits = t4_format_bits(layer->options.format);
-    parts[0] = (t4_stored_part){T4_QWEIGHT, "I32", 4, t4_stream_words(k, bits), n, pack_qweight};
-    parts[1] = (t4_stored_part){T4_QZEROS, "I32", 4, groups, t4_stream_words(n, bits), pack_qzeros};
-    parts[2] = (t4_stored_part){T4_SCALES, "F16", 2, groups, n, pack_gptq_scales};
-    parts[3] = (t4_stored_part){T4_G_IDX, "I32", 4, k, 0, pack_g_idx};
+    parts[0] = (t4_stored_part){T4_QWEIGHT, 4, "I32", t4_stream_words(k, bits), n, pack_qweight};
+    parts[1] = (t4_stored_part){T4_QZEROS, 4, "I32", groups, t4_stream_words(n, bits), pack_qzeros};
+    parts[2] = (t4_stored_part){T4_SCALES, 2, "F16", groups, n, pack_gptq_scales};
+    parts[3] = (t4_stored_part){T4_G_IDX, 4, "I32", k, 0, pack_g_idx};
     return 4;
 }

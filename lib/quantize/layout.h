@@ -16,8 +16,8 @@ typedef struct t4_stored_layer {
 
 typedef struct t4_stored_part {
     t4_part part;
-    const char *type;
     int element_size;
+    const char *type;
     int64_t rows;
     int64_t columns; /* 0 for a vector */
     /* Fills `bytes` bytes of zeroed, aligned memory; false if it could not get more. */
