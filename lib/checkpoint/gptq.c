@@ -53,9 +53,12 @@ static t4_status settle_bits(const t4_reading *reading, const tensors *t, int *b
                                 t->scales->shape[0], t4_stream_words(t->scales->shape[1], *bits));
         return T4_OK;
     }
+    /* A narrow layer fits several widths. One that g_idx confirms wins, then one with no padding.
+     */
     int matches = 0, best = 0;
     for (int width = 2; width <= 8; width++) {
-        int score = zeros_fit(t, width) ? 1 + index_fits(t, width) : 0;
+        bool fills_words = t->scales->shape[1] * width % 32 == 0;
+        int score = zeros_fit(t, width) ? 1 + fills_words + 2 * index_fits(t, width) : 0;
         if (score > best) {
             best = score;
             matches = 0;

@@ -159,8 +159,8 @@ t4_status t4_checkpoint_describe(const t4_checkpoint *checkpoint, size_t index, 
 /* Names the tensor at fault, which t4_weights_check cannot. */
 static t4_status check_finite(const t4_layer *layer, t4_error *error)
 {
-    static const t4_part parts[] = {T4_SCALES,        T4_SCALE,      T4_SCALE_INV, T4_ABSMAX,
-                                    T4_NESTED_ABSMAX, T4_NESTED_MAP, T4_BIAS};
+    static const t4_part parts[] = {T4_SCALES, T4_SCALE,         T4_SCALE_INV,
+                                    T4_ABSMAX, T4_NESTED_ABSMAX, T4_NESTED_MAP};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         const t4_tensor *tensor = layer->parts[parts[i]];
         t4_dtype dtype;

@@ -37,13 +37,14 @@ t4_status t4_folder_begin(const char *path, t4_new_folder *folder, t4_error *err
 {
     static atomic_uint serial;
     char *name = folder->path.text;
-    if (t4_path_exists(path) && !is_empty_folder(path))
+    folder->existed = t4_path_exists(path);
+    if (folder->existed && !is_empty_folder(path))
         return T4_BAD_INPUT(error, "%s already exists; give a new or an empty folder", path);
     if (!realpath(path, name) && snprintf(name, PATH_MAX, "%s", path) >= PATH_MAX)
         return T4_BAD_INPUT(error, "the output's path is too long");
     for (size_t length = strlen(name); length > 1 && name[length - 1] == '/'; length--)
         name[length - 1] = '\0';
-    t4_path parent = t4_path_folder(name);
+    t4_path parent = folder->existed ? folder->path : t4_path_folder(name);
     for (;;) {
         char temporary[64];
         snprintf(temporary, sizeof temporary, ".t4-%ld-%u.folder", (long)getpid(), serial++);
@@ -61,11 +62,38 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
     return remove(path);
 }
 
+static t4_status move_entry(const char *name, const t4_path *from, const t4_path *to,
+                            t4_error *error)
+{
+    t4_path source, target;
+    T4_TRY(t4_path_join(from->text, name, &source, error));
+    T4_TRY(t4_path_join(to->text, name, &target, error));
+    return rename(source.text, target.text) == 0 ? T4_OK : cannot_write(target.text, error);
+}
+
+/* A folder that exists may be a mount point, or a shell's own, so it is filled and not replaced. */
+static t4_status move_contents(const t4_new_folder *folder, t4_error *error)
+{
+    t4_listing listing;
+    T4_TRY(t4_list_folder(folder->temporary.text, &listing, error));
+    t4_status status = T4_OK;
+    int tried = 0;
+    while (tried < listing.count && status == T4_OK)
+        status =
+            move_entry(listing.entries[tried++]->d_name, &folder->temporary, &folder->path, error);
+    for (int i = 0; status != T4_OK && i < tried - 1; i++)
+        move_entry(listing.entries[i]->d_name, &folder->path, &folder->temporary, NULL);
+    t4_listing_free(&listing);
+    return status;
+}
+
 t4_status t4_folder_finish(const t4_new_folder *folder, t4_status status, t4_error *error)
 {
-    if (status == T4_OK && rename(folder->temporary.text, folder->path.text) != 0)
+    if (status == T4_OK && folder->existed)
+        status = move_contents(folder, error);
+    else if (status == T4_OK && rename(folder->temporary.text, folder->path.text) != 0)
         status = cannot_write(folder->path.text, error);
-    if (status != T4_OK)
+    if (status != T4_OK || folder->existed)
         nftw(folder->temporary.text, remove_entry, MAX_DEPTH, FTW_DEPTH | FTW_PHYS);
     return status;
 }

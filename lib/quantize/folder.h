@@ -7,7 +7,8 @@
 
 typedef struct t4_new_folder {
     t4_path path;
-    t4_path temporary;
+    t4_path temporary; /* inside `path` if that existed, and else beside it */
+    bool existed;
 } t4_new_folder;
 
 /* `path` must not exist, or be an empty folder. */
