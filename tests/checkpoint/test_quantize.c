@@ -79,8 +79,8 @@ END_TEST
 START_TEST(nested_statistics_stay_close)
 {
     t4_array w = random_matrix(70, 300);
-    t4_weights *plain = quantize(&w, (t4_quantize_options){T4_FORMAT_NF4, 32, false});
-    t4_weights *nested = quantize(&w, (t4_quantize_options){T4_FORMAT_NF4, 32, true});
+    t4_weights *plain = quantize(&w, (t4_quantize_options){T4_FORMAT_NF4, false, 32});
+    t4_weights *nested = quantize(&w, (t4_quantize_options){T4_FORMAT_NF4, true, 32});
     ck_assert_mem_eq(plain->codes, nested->codes, 70 * 300);
     const float *map = nested->scale_map;
     ck_assert(map[0] == -0.99296874f && map[127] == 0 && map[255] == 1);
@@ -102,7 +102,7 @@ START_TEST(every_input_type_gives_the_same_codes)
         bf16[i] = t4_f32_to_bf16(f32[i]);
     }
     void *data[] = {[T4_F16] = f16, [T4_BF16] = bf16, [T4_F32] = f32, [T4_F64] = f64};
-    t4_quantize_options options = {T4_FORMAT_U8, -1, false};
+    t4_quantize_options options = {T4_FORMAT_U8, false, -1};
     const t4_weights *first = quantize(&(t4_array){T4_F16, 1, 1, 64, f16}, options);
     for (t4_dtype dtype = T4_BF16; dtype <= T4_F64; dtype++)
         ck_assert_mem_eq(quantize(&(t4_array){dtype, 2, 1, 64, data[dtype]}, options)->codes,
@@ -117,10 +117,10 @@ START_TEST(bad_input_is_refused)
         float value;
         const char *cause;
     } rows[] = {
-        {{T4_FORMAT_NF4, 48, false}, 0, "power of two"}, {{T4_FORMAT_U4, -2, false}, 0, "not -2"},
-        {{T4_FORMAT_U4, 0, true}, 0, "nested"},          {{T4_FORMAT_Q4_K, 0, false}, 0, "not 40"},
-        {{(t4_format)99, 0, false}, 0, "known format"},  {{T4_FORMAT_S4, 0, false}, NAN, "[2, 5]"},
-        {{T4_FORMAT_FP4, 0, true}, -INFINITY, "[2, 5]"}, {{T4_FORMAT_S4, 0, false}, 1e6f, "row 2"},
+        {{T4_FORMAT_NF4, false, 48}, 0, "power of two"}, {{T4_FORMAT_U4, false, -2}, 0, "not -2"},
+        {{T4_FORMAT_U4, true, 0}, 0, "nested"},          {{T4_FORMAT_Q4_K, false, 0}, 0, "not 40"},
+        {{(t4_format)99, false, 0}, 0, "known format"},  {{T4_FORMAT_S4, false, 0}, NAN, "[2, 5]"},
+        {{T4_FORMAT_FP4, true, 0}, -INFINITY, "[2, 5]"}, {{T4_FORMAT_S4, false, 0}, 1e6f, "row 2"},
     };
     t4_array w = random_matrix(4, 40);
     t4_error error;
@@ -137,10 +137,10 @@ START_TEST(bad_input_is_refused)
 END_TEST
 
 static const t4_quantize_options written[] = {
-    {T4_FORMAT_S4, 0, false},   {T4_FORMAT_U4, 32, false},  {T4_FORMAT_S3, -1, false},
-    {T4_FORMAT_U3, 64, false},  {T4_FORMAT_S8, 256, false}, {T4_FORMAT_U8, 24, false},
-    {T4_FORMAT_FP8, 16, false}, {T4_FORMAT_FP8, -1, false}, {T4_FORMAT_FP8, 0, false},
-    {T4_FORMAT_NF4, 32, true},  {T4_FORMAT_NF4, 0, false},  {T4_FORMAT_FP4, 4096, true},
+    {T4_FORMAT_S4, false, 0},   {T4_FORMAT_U4, false, 32},  {T4_FORMAT_S3, false, -1},
+    {T4_FORMAT_U3, false, 64},  {T4_FORMAT_S8, false, 256}, {T4_FORMAT_U8, false, 24},
+    {T4_FORMAT_FP8, false, 16}, {T4_FORMAT_FP8, false, -1}, {T4_FORMAT_FP8, false, 0},
+    {T4_FORMAT_NF4, true, 32},  {T4_FORMAT_NF4, false, 0},  {T4_FORMAT_FP4, true, 4096},
 };
 
 START_TEST(files_hold_what_was_quantised)
