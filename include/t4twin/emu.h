@@ -1,4 +1,5 @@
-/* The PTX emulator: runs any sm_75 kernel on the CPU, as a T4 would. */
+/* The PTX emulator: runs any sm_75 kernel on the CPU, as a T4 would. docs/emulator.md is its
+ * manual. Calls on one t4_emu take turns; separate ones share nothing. */
 #ifndef T4TWIN_EMU_H
 #define T4TWIN_EMU_H
 
@@ -7,12 +8,44 @@
 typedef struct t4_emu t4_emu;               /* an emulated GPU: its memory and modules */
 typedef struct t4_emu_module t4_emu_module; /* loaded PTX; it lives as long as its t4_emu */
 
+typedef enum t4_emu_fault {
+    T4_EMU_NO_FAULT,
+    T4_EMU_OUT_OF_BOUNDS,
+    T4_EMU_MISALIGNED,
+    T4_EMU_UNWRITTEN, /* a read of memory that nothing wrote */
+    T4_EMU_RACE,
+    T4_EMU_WARP_MASK, /* a warp-wide instruction with the wrong lanes */
+    T4_EMU_DEADLOCK,
+    T4_EMU_BUDGET,
+    T4_EMU_TRAP,
+    T4_EMU_ASSERT,
+    T4_EMU_STACK_OVERFLOW,
+    T4_EMU_BAD_OPERAND, /* a call target, barrier, branch index or free() that cannot be */
+} t4_emu_fault;
+
+/* Receives text that is not NUL-terminated. It must not call the t4_emu that called it. */
+typedef void t4_emu_sink(void *context, const char *text, size_t size);
+
 /* All zeros is a T4 with every check on. */
 typedef struct t4_emu_options {
     t4_arch arch;
-    bool unchecked;              /* leave only the bounds and alignment checks */
-    uint64_t schedule_seed;      /* not 0: interleave warps and blocks in an order that replays */
-    uint64_t instruction_budget; /* warp instructions a launch may run; 0 for the default */
+    bool unchecked;         /* leave only the bounds and alignment checks */
+    uint64_t schedule_seed; /* not 0: interleave warps and blocks in an order that replays */
+    /* Warp instructions a launch may run. With 0 it is stopped once 2^28 have run without any
+     * block finishing. */
+    uint64_t instruction_budget;
+    uint32_t threads;      /* host threads; 0 for OpenMP's default */
+    uint64_t memory_bytes; /* global memory; 0 for a T4's 16 GiB */
+    bool portable;         /* do not use AVX2; the bits are the same */
+    bool count;            /* keep the counters of t4twin/emu_stats.h; uses one host thread */
+    bool allow_races;      /* these two switch off one check each */
+    bool allow_unwritten;
+    t4_emu_sink *print;  /* a kernel's printf, one call for each; dropped if NULL */
+    t4_emu_sink *notice; /* once a kernel: one line for each way its bits may differ from a GPU's */
+    void *sink_context;
+    /* Counters that each branch direction a warp takes bumps, in the way libFuzzer expects. */
+    uint8_t *coverage;
+    size_t coverage_size;
 } t4_emu_options;
 
 typedef struct t4_emu_launch {
@@ -22,14 +55,53 @@ typedef struct t4_emu_launch {
     uint32_t shared_bytes;   /* dynamic shared memory */
     const void *const *args; /* a pointer to each parameter's value, as cuLaunchKernel takes */
     size_t arg_count;
+    bool cooperative; /* refuse a grid that a T4 cannot hold at once, and allow grid.sync() */
 } t4_emu_launch;
+
+typedef struct t4_emu_param {
+    const char *name;
+    uint32_t offset;
+    uint32_t size;
+} t4_emu_param;
+
+/* Its pointers last as long as the module. */
+typedef struct t4_emu_kernel {
+    const char *name;
+    const t4_emu_param *params;
+    size_t param_count;
+    uint32_t shared_bytes;      /* static shared memory, with that of the functions it calls */
+    uint32_t local_bytes;       /* its own stack frame */
+    uint32_t constant_bytes;    /* of the whole module */
+    uint32_t max_threads;       /* from .maxntid or .reqntid; else 1024 */
+    uint32_t required_block[3]; /* from .reqntid; else zeros */
+    uint32_t min_blocks_per_sm; /* from .minnctapersm; else 0 */
+    uint32_t max_registers;     /* from .maxnreg; else 0 */
+    uint32_t ptx_version;       /* 78 for .version 7.8 */
+    uint32_t target;            /* 75 for .target sm_75 */
+} t4_emu_kernel;
 
 T4_API t4_status t4_emu_create(const t4_emu_options *options, t4_emu **emu, t4_error *error);
 T4_API void t4_emu_destroy(t4_emu *emu);
 
-/* `name` is the file name that messages give. The text need not outlive the call. */
+/* `name` is the file name that messages give. The text need not outlive the call.
+ * A function's body is read when a kernel that needs it is first described or run. */
 T4_API t4_status t4_emu_load(t4_emu *emu, const char *name, const char *ptx, size_t size,
                              t4_emu_module **module, t4_error *error);
+
+/* Reads every body now, to find malformed PTX. What is legal but not emulated is passed over. */
+T4_API t4_status t4_emu_validate(t4_emu *emu, t4_emu_module *module, t4_error *error);
+
+/* The kernels in the order of the text; NULL after the last. */
+T4_API const char *t4_emu_kernel_name(const t4_emu_module *module, size_t index);
+
+/* Here and in a launch, a C++ kernel also answers to its plain name if only one has it. */
+T4_API t4_status t4_emu_describe(t4_emu *emu, t4_emu_module *module, const char *name,
+                                 t4_emu_kernel *kernel, t4_error *error);
+
+/* A .global or .const variable, for t4_emu_read and t4_emu_write. The address of a managed one is
+ * also a host pointer. */
+T4_API t4_status t4_emu_symbol(const t4_emu_module *module, const char *name, uint64_t *address,
+                               size_t *size, t4_error *error);
 
 /* Global memory, aligned to 256 bytes and exactly `size` long. It starts unwritten. */
 T4_API t4_status t4_emu_alloc(t4_emu *emu, size_t size, uint64_t *address, t4_error *error);
@@ -41,8 +113,24 @@ T4_API t4_status t4_emu_read(t4_emu *emu, uint64_t address, void *bytes, size_t 
 T4_API t4_status t4_emu_fill(t4_emu *emu, uint64_t address, uint8_t value, size_t size,
                              t4_error *error);
 
+/* Copies within global memory. Unwritten bytes stay so in the copy. The ranges may overlap. */
+T4_API t4_status t4_emu_copy(t4_emu *emu, uint64_t to, uint64_t from, size_t size, t4_error *error);
+
+/* Lets kernels use the caller's memory at its own address, as pinned and managed memory are used.
+ * It counts as written. t4_emu_free ends that, and leaves the memory to the caller. */
+T4_API t4_status t4_emu_map_host(t4_emu *emu, void *bytes, size_t size, t4_error *error);
+
+/* Whether an allocation holds this address, and if so its extent. */
+T4_API bool t4_emu_find(t4_emu *emu, uint64_t address, uint64_t *start, size_t *size);
+
+/* Gives an allocation a name for reports and counters. */
+T4_API t4_status t4_emu_label(t4_emu *emu, uint64_t address, const char *label, t4_error *error);
+
 /* Runs a kernel to its end. A fault in it is T4_ERR_FAULT; a bad launch is T4_ERR_INPUT. */
 T4_API t4_status t4_emu_run(t4_emu *emu, t4_emu_module *module, const t4_emu_launch *launch,
                             t4_error *error);
+
+/* What stopped the last launch. */
+T4_API t4_emu_fault t4_emu_last_fault(t4_emu *emu);
 
 #endif

@@ -5,6 +5,8 @@
 #include "t4twin/array.h"
 #include "t4twin/checkpoint.h"
 #include "t4twin/device.h"
+#include "t4twin/emu.h"
+#include "t4twin/emu_stats.h"
 #include "t4twin/error.h"
 #include "t4twin/flags.h"
 #include "t4twin/quantize.h"

@@ -1,0 +1,182 @@
+#include "emu/check/doubt.h"
+
+#include "base/error.h"
+#include "emu/ops/form.h"
+#include "emu/run/access.h"
+#include "emu/run/report.h"
+
+/* An instruction that made undefined values, and what each lane last did there. */
+typedef struct emu_doubt {
+    struct emu_doubt *next;
+    const ptx_instr *in;
+    uint64_t block;
+    uint32_t lanes;
+    uint64_t detail[EMU_LANES]; /* the address; or the mask, above the lane that was read */
+} emu_doubt;
+
+static bool is_shuffle(const ptx_instr *in)
+{
+    return strncmp(in->spelling, "shfl", 4) == 0;
+}
+
+static void report(emu_warp *warp, const emu_doubt *origin, unsigned lane, const ptx_instr *use)
+{
+    emu_launch *launch = warp->launch;
+    if (atomic_exchange(&launch->doubted, true))
+        return;
+    lane = origin->lanes >> lane & 1 ? lane : (unsigned)__builtin_ctz(origin->lanes);
+    launch->first_doubt = is_shuffle(origin->in) ? T4_EMU_WARP_MASK : T4_EMU_UNWRITTEN;
+    emu_text text = {0};
+    t4_say_heading(&text, launch, launch->first_doubt);
+    if (is_shuffle(origin->in)) {
+        unsigned source = origin->detail[lane] % EMU_LANES, mask = origin->detail[lane] >> 32;
+        t4_say(&text, "lane %u shuffles from lane %u, which is %s its mask 0x%08x", lane, source,
+               mask >> source & 1 ? "not running, though in" : "outside", mask);
+    } else {
+        t4_say(&text, "nothing wrote ");
+        t4_say_address(&text, launch, origin->detail[lane]);
+    }
+    t4_say(&text, "\n  by ");
+    t4_say_culprit(&text, warp, origin->in, lane);
+    if (use) {
+        t4_say(&text, "\n  the value is used\n    at ");
+        t4_say_place(&text, launch->program, use);
+    }
+    t4_error_set(&launch->doubt_report, T4_ERR_FAULT, "%s", text.chars);
+}
+
+void t4_doubt_report_read(const emu_access *access)
+{
+    if (!access->unwritten_lanes)
+        return;
+    unsigned lane = __builtin_ctz(access->unwritten_lanes);
+    emu_doubt origin = {.in = access->in, .lanes = 1u << lane};
+    origin.detail[lane] = emu_address(access, lane) + __builtin_ctz(access->unwritten[lane]);
+    report(access->warp, &origin, lane, NULL);
+}
+
+static emu_doubt *origin_at(emu_warp *warp, const ptx_instr *in)
+{
+    emu_doubt *origin = warp->doubts.origins;
+    while (origin && origin->in != in)
+        origin = origin->next;
+    if (!origin) {
+        origin = t4_worker_take(warp->worker, sizeof *origin);
+        *origin = (emu_doubt){.next = warp->doubts.origins, .in = in};
+        warp->doubts.origins = origin;
+    }
+    if (origin->block != warp->block->number)
+        origin->lanes = 0;
+    origin->block = warp->block->number;
+    return origin;
+}
+
+static emu_doubted doubted(const emu_warp *warp, const ptx_operand *operand, uint32_t lanes)
+{
+    emu_doubted found = {0};
+    if (operand->type && operand->bank == PTX_BANK_REGISTERS && warp->frame->doubted)
+        found = warp->frame->doubted[operand->at / PTX_ROW_BYTES];
+    found.lanes &= lanes;
+    return found;
+}
+
+static void unite(emu_doubted *all, emu_doubted more)
+{
+    all->lanes |= more.lanes;
+    all->origin = more.lanes ? more.origin : all->origin;
+}
+
+/* Of the lanes in `replaced`, only those in `now` stay undefined. */
+static void mark(emu_warp *warp, const ptx_operand *result, uint32_t replaced, emu_doubted now)
+{
+    emu_frame *frame = warp->frame;
+    if (now.lanes && !frame->doubted)
+        frame->doubted = t4_worker_take(warp->worker, frame->routine->rows * sizeof now);
+    if (!frame->doubted)
+        return;
+    emu_doubted *row = &frame->doubted[result->at / PTX_ROW_BYTES];
+    row->lanes &= ~replaced;
+    unite(row, now);
+    if (now.lanes && !warp->doubts.any)
+        warp->doubts = (emu_warp_doubts){.any = true, .origins = warp->doubts.origins};
+}
+
+void t4_doubt_load(const emu_access *access, const ptx_operand *result, unsigned first,
+                   unsigned size)
+{
+    emu_doubt *origin = origin_at(access->warp, access->in);
+    emu_doubted now = {0, origin};
+    EMU_EACH_LANE (lane, access->unwritten_lanes) {
+        uint32_t missing = access->unwritten[lane] & ((1u << size) - 1) << first;
+        if (missing) {
+            now.lanes |= 1u << lane;
+            origin->detail[lane] = emu_address(access, lane) + __builtin_ctz(missing);
+        }
+    }
+    origin->lanes |= now.lanes;
+    mark(access->warp, result, 0, now);
+}
+
+void t4_doubt_shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes, const uint32_t *source)
+{
+    uint32_t offered = warp->doubts.any ? warp->doubts.offered.lanes : 0;
+    emu_doubted inherited = {0, warp->doubts.offered.origin};
+    uint32_t strays = 0;
+    EMU_EACH_LANE (lane, lanes) {
+        strays |= (~(warp->members[lane] & warp->live) >> source[lane] & 1) << lane;
+        inherited.lanes |= (offered >> source[lane] & 1) << lane;
+    }
+    if (inherited.lanes)
+        mark(warp, in->operand, 0, inherited);
+    if (!strays)
+        return;
+    emu_doubt *origin = origin_at(warp, in);
+    origin->lanes |= strays;
+    EMU_EACH_LANE (lane, strays)
+        origin->detail[lane] = (uint64_t)warp->members[lane] << 32 | source[lane];
+    mark(warp, in->operand, 0, (emu_doubted){strays, origin});
+}
+
+/* The lanes in which an instruction's result depends on this source. */
+static uint32_t lanes_needing(const emu_warp *warp, const ptx_instr *in, uint32_t index)
+{
+    if (index < 3 && strncmp(in->spelling, "selp", 4) == 0)
+        return emu_predicate(warp, &in->operand[3]) ^ -(uint32_t)(index == 2);
+    bool is_and = strcmp(in->spelling, "and.pred") == 0;
+    if (is_and || strcmp(in->spelling, "or.pred") == 0) {
+        const ptx_operand *other = &in->operand[3 - index];
+        return (emu_predicate(warp, other) ^ -(uint32_t)!is_and) |
+               doubted(warp, other, EMU_ALL_LANES).lanes;
+    }
+    return EMU_ALL_LANES;
+}
+
+/* Unoptimised code passes every value through the stack, where a shuffle's is lost from sight. */
+static bool counts_as_use(const ptx_instr *in, const emu_doubt *origin)
+{
+    if (in->is.space == PTX_LOCAL && !in->operand->is_result)
+        return !is_shuffle(origin->in);
+    return (in->flow && !is_shuffle(in)) || strpbrk(in->form->operands, "mc");
+}
+
+void t4_doubt_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes)
+{
+    emu_doubted inputs = doubted(warp, &in->guard, active);
+    for (uint32_t i = 0; i < in->operand_count; i++) {
+        emu_doubted source = doubted(warp, &in->operand[i], in->operand[i].is_result ? 0 : lanes);
+        if (i == 2 && in->flow == PTX_MASKED && is_shuffle(in)) {
+            warp->doubts.offered.lanes &= ~lanes;
+            unite(&warp->doubts.offered, source);
+        } else if (source.lanes) {
+            source.lanes &= lanes_needing(warp, in, i);
+            unite(&inputs, source);
+        }
+    }
+    if (inputs.lanes && counts_as_use(in, inputs.origin)) {
+        report(warp, inputs.origin, __builtin_ctz(inputs.lanes), in);
+        inputs.lanes = 0;
+    }
+    for (uint32_t i = 0; i < in->operand_count; i++)
+        if (in->operand[i].is_result)
+            mark(warp, &in->operand[i], lanes, inputs);
+}

@@ -1,0 +1,40 @@
+/* Undefined values: those loaded from memory that nothing wrote, or shuffled from a lane outside
+ * the mask. Compilers load ahead of a condition and libraries shuffle past the last lane, then drop
+ * the value. So it is followed through the registers, and reported only when it is stored, branched
+ * on or used as an address.
+ *
+ * The report waits for the end of the launch: a missing barrier shows first as such a read, and the
+ * race that follows is the better account of it. */
+#ifndef T4_EMU_CHECK_DOUBT_H
+#define T4_EMU_CHECK_DOUBT_H
+
+#include "emu/program.h"
+
+/* The lanes of one register whose values are undefined. */
+typedef struct emu_doubted {
+    uint32_t lanes;
+    const struct emu_doubt *origin;
+} emu_doubted;
+
+typedef struct emu_warp_doubts {
+    bool any;
+    struct emu_doubt *origins;
+    emu_doubted offered; /* to a shuffle */
+} emu_warp_doubts;
+
+struct emu_access;
+
+/* Reports at once any byte of this step that nothing wrote. */
+void t4_doubt_report_read(const struct emu_access *access);
+
+/* The result holds `size` bytes of what this step read, from `first` on. */
+void t4_doubt_load(const struct emu_access *access, const ptx_operand *result, unsigned first,
+                   unsigned size);
+
+/* Each lane has just received the value of lane source[lane]. */
+void t4_doubt_shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes, const uint32_t *source);
+
+/* Before each instruction, once the warp has any. `lanes` are those that its guard lets run. */
+void t4_doubt_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes);
+
+#endif

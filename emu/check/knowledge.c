@@ -1,0 +1,144 @@
+#include "emu/check/knowledge.h"
+
+#include "emu/run/report.h"
+
+struct emu_release {
+    uint64_t address; /* 0 if vacant */
+    emu_knowledge *known;
+};
+
+void *t4_order_take(emu_worker *worker, uint64_t size)
+{
+    void *memory = t4_arena_take(&worker->launch->order.arena, size);
+    if (!memory)
+        t4_stop(worker, T4_ERR_MEMORY, T4_EMU_NO_FAULT, "out of memory for the race check");
+    return memory;
+}
+
+static emu_knowledge *share(emu_knowledge *node)
+{
+    if (node)
+        node->references++;
+    return node;
+}
+
+void t4_forget(emu_worker *worker, emu_knowledge **known)
+{
+    emu_knowledge *node = *known;
+    *known = NULL;
+    if (!node || --node->references)
+        return;
+    t4_forget(worker, &node->child[0]);
+    t4_forget(worker, &node->child[1]);
+    node->child[0] = worker->launch->order.vacant;
+    worker->launch->order.vacant = node;
+}
+
+/* Takes over the references to the children. */
+static emu_knowledge *make(emu_worker *worker, emu_knowledge content)
+{
+    emu_knowledge *node = worker->launch->order.vacant;
+    if (node)
+        worker->launch->order.vacant = node->child[0];
+    else
+        node = t4_order_take(worker, sizeof *node);
+    *node = content;
+    node->references = 1;
+    return node;
+}
+
+static emu_knowledge *raised(emu_worker *worker, emu_knowledge *node, int height, uint64_t thread,
+                             int level, uint32_t clock)
+{
+    emu_knowledge content = node ? *node : (emu_knowledge){0};
+    if (content.clock >= clock)
+        return share(node);
+    if (height == level) {
+        content.clock = clock;
+        share(content.child[0]);
+        share(content.child[1]);
+        return make(worker, content);
+    }
+    int side = thread >> (height - 1) & 1;
+    share(content.child[!side]);
+    content.child[side] = raised(worker, content.child[side], height - 1, thread, level, clock);
+    return make(worker, content);
+}
+
+void t4_know(emu_worker *worker, emu_knowledge **known, uint64_t thread, int level, uint32_t clock)
+{
+    emu_knowledge *result =
+        raised(worker, *known, worker->launch->stamp.thread_bits, thread, level, clock);
+    t4_forget(worker, known);
+    *known = result;
+}
+
+static bool has_content(const emu_knowledge *node, const emu_knowledge *content)
+{
+    return node->clock == content->clock && node->child[0] == content->child[0] &&
+           node->child[1] == content->child[1];
+}
+
+static emu_knowledge *joined(emu_worker *worker, emu_knowledge *a, emu_knowledge *b)
+{
+    if (!a || !b || a == b)
+        return share(a ? a : b);
+    emu_knowledge content = {.clock = a->clock > b->clock ? a->clock : b->clock};
+    for (int side = 0; side < 2; side++)
+        content.child[side] = joined(worker, a->child[side], b->child[side]);
+    emu_knowledge *same = has_content(b, &content) ? b : has_content(a, &content) ? a : NULL;
+    if (!same)
+        return make(worker, content);
+    t4_forget(worker, &content.child[0]);
+    t4_forget(worker, &content.child[1]);
+    return share(same);
+}
+
+void t4_know_also(emu_worker *worker, emu_knowledge **known, emu_knowledge *more)
+{
+    if (!more || more == *known)
+        return;
+    emu_knowledge *result = joined(worker, *known, more);
+    t4_forget(worker, known);
+    *known = result;
+}
+
+static struct emu_release *probe(const emu_releases *table, uint64_t address)
+{
+    for (uint64_t at = t4_random_bits(&(t4_random){address});; at++) {
+        struct emu_release *entry = &table->entries[at & (table->capacity - 1)];
+        if (!entry->address || entry->address == address)
+            return entry;
+    }
+}
+
+emu_knowledge *t4_releases_at(const emu_releases *table, uint64_t address)
+{
+    return table->count ? probe(table, address)->known : NULL;
+}
+
+emu_knowledge **t4_releases_entry(emu_worker *worker, emu_releases *table, uint64_t address)
+{
+    if (4 * (uint64_t)table->count >= 3 * (uint64_t)table->capacity) {
+        emu_releases larger = {.count = table->count,
+                               .capacity = table->capacity ? 2 * table->capacity : 8};
+        larger.entries = t4_order_take(worker, larger.capacity * sizeof *larger.entries);
+        for (uint32_t i = 0; i < table->capacity; i++)
+            if (table->entries[i].address)
+                *probe(&larger, table->entries[i].address) = table->entries[i];
+        *table = larger;
+    }
+    struct emu_release *entry = probe(table, address);
+    table->count += !entry->address;
+    entry->address = address;
+    return &entry->known;
+}
+
+void t4_releases_clear(emu_worker *worker, emu_releases *table)
+{
+    for (uint32_t i = 0; table->count && i < table->capacity; i++) {
+        t4_forget(worker, &table->entries[i].known);
+        table->entries[i].address = 0;
+    }
+    table->count = 0;
+}

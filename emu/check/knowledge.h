@@ -1,0 +1,53 @@
+/* Vector clocks over every thread of a grid, as binary tries that share their nodes.
+ *
+ * The key is a thread's number, block << 10 | thread. A node says that whatever any thread below it
+ * did before its clock is known, so a warp or a block is one node, and a join costs only what
+ * differs. Nodes never change once made; NULL knows nothing. Change them under the sync lock. */
+#ifndef T4_EMU_CHECK_KNOWLEDGE_H
+#define T4_EMU_CHECK_KNOWLEDGE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Heights in the trie, which are also bit counts. */
+enum {
+    EMU_THREAD_LEVEL = 0,
+    EMU_WARP_LEVEL = 5,
+    EMU_BLOCK_LEVEL = 10
+};
+
+typedef struct emu_knowledge {
+    struct emu_knowledge *child[2];
+    uint32_t clock, references;
+} emu_knowledge;
+
+struct emu_worker;
+
+/* Each of these changes what *known refers to. */
+void t4_know(struct emu_worker *worker, emu_knowledge **known, uint64_t thread, int level,
+             uint32_t clock);
+void t4_know_also(struct emu_worker *worker, emu_knowledge **known, emu_knowledge *more);
+void t4_forget(struct emu_worker *worker, emu_knowledge **known);
+
+static inline bool emu_knows(const emu_knowledge *node, int height, uint64_t thread, uint32_t clock)
+{
+    for (; node; node = node->child[height ? thread >> --height & 1 : 0])
+        if (clock < node->clock)
+            return true;
+    return false;
+}
+
+/* What has been released at each address. */
+typedef struct emu_releases {
+    struct emu_release *entries;
+    uint32_t count, capacity;
+} emu_releases;
+
+emu_knowledge *t4_releases_at(const emu_releases *table, uint64_t address);
+emu_knowledge **t4_releases_entry(struct emu_worker *worker, emu_releases *table, uint64_t address);
+void t4_releases_clear(struct emu_worker *worker, emu_releases *table);
+
+/* Zeroed memory that lasts as long as the launch. Needs the sync lock too. */
+void *t4_order_take(struct emu_worker *worker, uint64_t size);
+
+#endif

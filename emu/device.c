@@ -1,0 +1,186 @@
+/* The public API: the device, its modules and its launches. emu/buffers.c has its memory. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "emu/run/launch.h"
+#include "emu/run/report.h"
+
+#define T4_MEMORY_BYTES (UINT64_C(16) << 30)
+#define MAX_MEMORY_BYTES (UINT64_C(1) << 40)
+
+t4_status t4_emu_create(const t4_emu_options *options, t4_emu **emu, t4_error *error)
+{
+    t4_emu_options chosen = options ? *options : (t4_emu_options){0};
+    *emu = NULL;
+    if ((unsigned)chosen.arch > T4_ARCH_HOPPER)
+        return T4_BAD_INPUT(error, "%d is no architecture", (int)chosen.arch);
+    if (chosen.coverage_size && !chosen.coverage)
+        return T4_BAD_INPUT(error, "the coverage map has a size but is NULL");
+    if (chosen.memory_bytes > MAX_MEMORY_BYTES)
+        return T4_BAD_INPUT(error, "the emulated GPU can have at most 1 TiB of memory");
+    t4_emu *made = calloc(1, sizeof *made);
+    if (!made)
+        return T4_NO_MEMORY(error, "the emulator");
+    pthread_mutex_init(&made->turn, NULL);
+    made->options = chosen;
+    t4_memory_init(&made->memory, chosen.memory_bytes ? chosen.memory_bytes : T4_MEMORY_BYTES,
+                   !chosen.unchecked && !chosen.allow_unwritten);
+    *emu = made;
+    return T4_OK;
+}
+
+void t4_emu_destroy(t4_emu *emu)
+{
+    if (!emu)
+        return;
+    for (t4_emu_module *module = emu->modules, *next; module; module = next) {
+        next = module->next;
+        t4_ptx_release_module(module);
+        free(module);
+    }
+    t4_memory_destroy(&emu->memory);
+    t4_arena_release(&emu->stats_arena);
+    pthread_mutex_destroy(&emu->turn);
+    free(emu);
+}
+
+t4_status t4_emu_load(t4_emu *emu, const char *name, const char *ptx, size_t size,
+                      t4_emu_module **module, t4_error *error)
+{
+    t4_emu_module *made = *module = calloc(1, sizeof *made);
+    if (!made)
+        return T4_NO_MEMORY(error, "a module");
+    made->owner = emu;
+    made->memory = &emu->memory;
+    made->portable = emu->options.portable;
+    emu_take_turn(emu);
+    t4_status status = t4_ptx_read_module(made, name ? name : "PTX", ptx, ptx ? size : 0, error);
+    if (status == T4_OK) {
+        made->next = emu->modules;
+        emu->modules = made;
+    } else {
+        t4_ptx_release_module(made);
+        free(made);
+        *module = NULL;
+    }
+    return emu_end_turn(emu, status);
+}
+
+static t4_status check_owner(const t4_emu *emu, const t4_emu_module *module, t4_error *error)
+{
+    if (!module || module->owner != emu)
+        return T4_BAD_INPUT(error, "the module was not loaded by this emulator");
+    return T4_OK;
+}
+
+t4_status t4_emu_validate(t4_emu *emu, t4_emu_module *module, t4_error *error)
+{
+    T4_TRY(check_owner(emu, module, error));
+    emu_take_turn(emu);
+    return emu_end_turn(emu, t4_ptx_validate(module, error));
+}
+
+const char *t4_emu_kernel_name(const t4_emu_module *module, size_t index)
+{
+    return index < module->kernels.count ? module->kernels.items[index]->name : NULL;
+}
+
+/* A mangled name is _Z, perhaps N or L, and each enclosing name with its length before it. */
+static bool has_plain_name(const char *mangled, const char *name)
+{
+    if (strncmp(mangled, "_Z", 2) != 0)
+        return false;
+    bool nested = mangled[2] == 'N', matches = false;
+    const char *at = mangled + 2 + nested;
+    do {
+        at += *at == 'L';
+        char *text;
+        size_t length = strtoul(at, &text, 10);
+        if (text == at || length > strlen(text))
+            break;
+        matches = length == strlen(name) && memcmp(text, name, length) == 0;
+        at = text + length;
+    } while (nested);
+    return matches;
+}
+
+static t4_status find_kernel(t4_emu *emu, t4_emu_module *module, const char *name,
+                             ptx_function **kernel, t4_error *error)
+{
+    T4_TRY(check_owner(emu, module, error));
+    if (!name)
+        return T4_BAD_INPUT(error, "no kernel is named");
+    const ptx_symbol *symbol = t4_ptx_find(&module->symbols, 0, name, strlen(name));
+    *kernel = symbol ? symbol->function : NULL;
+    if (*kernel && (*kernel)->is_kernel && (*kernel)->has_body)
+        return t4_ptx_decode(module, *kernel, error);
+
+    emu_text all = {0}, alike = {0};
+    uint32_t matches = 0;
+    for (uint32_t i = 0; i < module->kernels.count; i++) {
+        t4_say(&all, "%s %s", i ? "," : "", module->kernels.items[i]->name);
+        if (has_plain_name(module->kernels.items[i]->name, name)) {
+            *kernel = module->kernels.items[i];
+            t4_say(&alike, "%s %s", matches++ ? "," : "", (*kernel)->name);
+        }
+    }
+    if (matches == 1)
+        return t4_ptx_decode(module, *kernel, error);
+    return T4_BAD_INPUT(error, "%s has %s '%.200s'; it has%s", module->name,
+                        matches ? "several kernels named" : "no kernel", name,
+                        matches      ? alike.chars
+                        : all.length ? all.chars
+                                     : " none");
+}
+
+t4_status t4_emu_describe(t4_emu *emu, t4_emu_module *module, const char *name,
+                          t4_emu_kernel *kernel, t4_error *error)
+{
+    emu_take_turn(emu);
+    ptx_function *found;
+    t4_status status = find_kernel(emu, module, name, &found, error);
+    if (status == T4_OK)
+        *kernel = found->description;
+    return emu_end_turn(emu, status);
+}
+
+t4_status t4_emu_symbol(const t4_emu_module *module, const char *name, uint64_t *address,
+                        size_t *size, t4_error *error)
+{
+    const ptx_symbol *symbol = t4_ptx_find(&module->symbols, 0, name, strlen(name));
+    if (!symbol || !symbol->allocation)
+        return T4_BAD_INPUT(error, "%s has no .global or .const variable '%s'", module->name, name);
+    *address = symbol->allocation->address;
+    if (size)
+        *size = symbol->size;
+    return T4_OK;
+}
+
+t4_status t4_emu_run(t4_emu *emu, t4_emu_module *module, const t4_emu_launch *launch,
+                     t4_error *error)
+{
+    emu_take_turn(emu);
+    emu->last_fault = T4_EMU_NO_FAULT;
+    emu->last_stats = NULL;
+    t4_arena_release(&emu->stats_arena);
+    ptx_function *kernel;
+    t4_status status = find_kernel(emu, module, launch->kernel, &kernel, error);
+    return emu_end_turn(emu,
+                        status == T4_OK ? t4_launch_kernel(emu, kernel, launch, error) : status);
+}
+
+t4_emu_fault t4_emu_last_fault(t4_emu *emu)
+{
+    emu_take_turn(emu);
+    t4_emu_fault fault = emu->last_fault;
+    emu_end_turn(emu, T4_OK);
+    return fault;
+}
+
+const t4_emu_stats *t4_emu_last_stats(t4_emu *emu)
+{
+    emu_take_turn(emu);
+    const t4_emu_stats *stats = emu->last_stats;
+    emu_end_turn(emu, T4_OK);
+    return stats;
+}

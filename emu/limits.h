@@ -1,0 +1,26 @@
+/* What a Tesla T4 holds, and the emulator's own limits. */
+#ifndef T4_EMU_LIMITS_H
+#define T4_EMU_LIMITS_H
+
+enum {
+    EMU_LANES = 32,
+    EMU_SMS = 40,
+    EMU_WARPS_PER_SM = 32,
+    EMU_BLOCKS_PER_SM = 16,
+    EMU_BLOCK_THREADS = 1024,
+    EMU_BARRIERS = 16,
+    EMU_SHARED_BYTES = 64 << 10,
+    EMU_STATIC_SHARED_BYTES = 48 << 10,
+    EMU_CONSTANT_BYTES = 64 << 10,
+    EMU_LOCAL_BYTES = 512 << 10,
+    EMU_PARAM_BYTES = 32764,
+    EMU_HEAP_BYTES = 8 << 20,
+    EMU_TARGET = 75,
+
+    EMU_MAX_TEXT_BYTES = 1 << 30,
+    EMU_MAX_NESTING = 200,
+    EMU_MAX_REGISTERS = 1 << 21, /* declared by one function */
+    EMU_MAX_CALL_DEPTH = 4096,
+};
+
+#endif

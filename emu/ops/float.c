@@ -1,0 +1,176 @@
+/* Floating-point arithmetic in f16, f16x2, f32 and f64.
+ *
+ * An operation works on doubles, and its result is rounded again to a narrower type. That is exact
+ * rounding for + - * / and the square root, since a double has more than twice the bits, and for
+ * f16's fma (see ref/isa/float.c). An .approx instruction gets the nearest result. */
+#include <math.h>
+
+#include "emu/ops/form.h"
+#include "emu/ops/real.h"
+
+#define F64_QUIET (UINT64_C(1) << 51)
+#define F64_INVALID UINT64_C(0xfff8000000000000)
+
+typedef double operation(double a, double b, double c);
+
+/* Unlike the narrower types, f64 passes a NaN's payload on. */
+static uint64_t f64_nan(const ptx_lane *x)
+{
+    const uint64_t by_priority[] = {x->b, x->c, x->a};
+    for (int i = 0; i < 3; i++)
+        if (isnan(t4_f64_from_bits(by_priority[i])))
+            return by_priority[i] | F64_QUIET;
+    return F64_INVALID;
+}
+
+static inline uint64_t apply_scalar(const ptx_modifiers *is, ptx_type type, ptx_lane x,
+                                    operation *op)
+{
+    if (is->ftz)
+        x = (ptx_lane){.a = t4_real_flush(x.a, type),
+                       .b = t4_real_flush(x.b, type),
+                       .c = t4_real_flush(x.c, type)};
+    double value = op(t4_real_value(x.a, type), t4_real_value(x.b, type), t4_real_value(x.c, type));
+    uint64_t bits = type == PTX_F64 && isnan(value) ? f64_nan(&x) : t4_real_bits(value, type);
+    if (is->ftz)
+        bits = t4_real_flush(bits, type);
+    return is->sat ? t4_real_saturate(bits, type) : bits;
+}
+
+static uint64_t apply(const ptx_modifiers *is, const ptx_lane *x, operation *op)
+{
+    if (is->type[0] != PTX_F16X2)
+        return apply_scalar(is, is->type[0], *x, op);
+    ptx_lane high = {.a = x->a >> 16, .b = x->b >> 16, .c = x->c >> 16};
+    return apply_scalar(is, PTX_F16, high, op) << 16 | apply_scalar(is, PTX_F16, *x, op);
+}
+
+/* Defines the lane function `name` from an expression in the doubles a, b and c. */
+#define OPERATION(name, expression)                                                                \
+    static double name##_value(double a, PTX_UNUSED double b, PTX_UNUSED double c)                 \
+    {                                                                                              \
+        return expression;                                                                         \
+    }                                                                                              \
+    static uint64_t name(const ptx_modifiers *is, ptx_lane *x)                                     \
+    {                                                                                              \
+        return apply(is, x, name##_value);                                                         \
+    }
+
+/* A NaN loses to a number, and -0 is less than +0. */
+static double lesser(double a, double b)
+{
+    return isnan(b) || a < b || (a == b && signbit(a)) ? a : b;
+}
+
+/* div.approx multiplies by a reciprocal that is flushed to zero. */
+static double quick_quotient(double a, double b)
+{
+    return fabs(b) > 0x1p126 ? a * copysign(0, b) : a / b;
+}
+
+OPERATION(add, a + b)
+OPERATION(subtract, a - b)
+OPERATION(multiply, (a * b))
+OPERATION(fused, fma(a, b, c))
+OPERATION(fused_f32, fmaf((float)a, (float)b, (float)c))
+OPERATION(divide, a / b)
+OPERATION(divide_quickly, quick_quotient(a, b))
+OPERATION(reciprocal, 1 / a)
+OPERATION(square_root, sqrt(a))
+OPERATION(reciprocal_root, 1 / sqrt(a))
+OPERATION(absolute, fabs(a))
+OPERATION(negate, -a)
+OPERATION(minimum, lesser(a, b))
+OPERATION(maximum, -lesser(-a, -b))
+OPERATION(sine, sin(a))
+OPERATION(cosine, cos(a))
+OPERATION(logarithm, log2(a))
+OPERATION(exponential, exp2(a))
+OPERATION(hyperbolic_tangent, tanh(a))
+
+/* The quick f64 forms read and write only the upper word. */
+static uint64_t upper_word(const ptx_modifiers *is, const ptx_lane *x, operation *op)
+{
+    uint64_t bits = apply(is, &(ptx_lane){.a = x->a >> 32 << 32}, op);
+    return isnan(t4_f64_from_bits(bits)) ? (uint64_t)T4_F32_NAN << 32 : bits >> 32 << 32;
+}
+
+static uint64_t rough_reciprocal(const ptx_modifiers *is, ptx_lane *x)
+{
+    return upper_word(is, x, reciprocal_value);
+}
+
+static uint64_t rough_reciprocal_root(const ptx_modifiers *is, ptx_lane *x)
+{
+    return upper_word(is, x, reciprocal_root_value);
+}
+
+static uint64_t copy_sign(const ptx_modifiers *is, ptx_lane *x)
+{
+    uint64_t sign = UINT64_C(1) << (ptx_bits(is->type[0]) - 1);
+    return (x->a & sign) | (x->b & ~sign);
+}
+
+static uint64_t testp(const ptx_modifiers *is, ptx_lane *x)
+{
+    double value = t4_real_value(x->a, is->type[0]);
+    bool subnormal = t4_real_flush(x->a, is->type[0]) != x->a;
+    switch (is->mode) {
+    case PTX_FINITE:
+        return isfinite(value) != 0;
+    case PTX_INFINITE:
+        return isinf(value) != 0;
+    case PTX_NUMBER:
+        return !isnan(value);
+    case PTX_NOT_A_NUMBER:
+        return isnan(value) != 0;
+    case PTX_NORMAL: /* which in PTX takes in zero */
+        return isfinite(value) && !subnormal;
+    default:
+        return subnormal;
+    }
+}
+
+#define HALVES "f16|f16x2"
+
+const ptx_form t4_float_forms[] = {
+    {"add ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", .lane = add},
+    {"add ?" PTX_ROUNDING " f64", "=t t t", .lane = add},
+    {"add ?rn ?ftz ?sat " HALVES, "=t t t", .lane = add, .least_target = 53},
+    {"sub ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", .lane = subtract},
+    {"sub ?" PTX_ROUNDING " f64", "=t t t", .lane = subtract},
+    {"sub ?rn ?ftz ?sat " HALVES, "=t t t", .lane = subtract, .least_target = 53},
+    {"mul ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", .lane = multiply},
+    {"mul ?" PTX_ROUNDING " f64", "=t t t", .lane = multiply},
+    {"mul ?rn ?ftz ?sat " HALVES, "=t t t", .lane = multiply, .least_target = 53},
+    {"fma|mad " PTX_ROUNDING " ?ftz ?sat f32", "=t t t t", .lane = fused_f32},
+    {"fma|mad " PTX_ROUNDING " f64", "=t t t t", .lane = fused},
+    {"fma rn ?ftz ?sat " HALVES, "=t t t t", .lane = fused, .least_target = 53},
+    {"div full|" PTX_ROUNDING " ?ftz f32", "=t t t", .lane = divide},
+    {"div approx ?ftz f32", "=t t t", .lane = divide_quickly},
+    {"div " PTX_ROUNDING " f64", "=t t t", .lane = divide},
+    {"rcp approx|" PTX_ROUNDING " ?ftz f32", "=t t", .lane = reciprocal},
+    {"rcp " PTX_ROUNDING " ?ftz f64", "=t t", .lane = reciprocal},
+    {"rcp approx ftz f64", "=t t", .lane = rough_reciprocal},
+    {"sqrt approx|" PTX_ROUNDING " ?ftz f32", "=t t", .lane = square_root},
+    {"sqrt " PTX_ROUNDING " f64", "=t t", .lane = square_root},
+    {"rsqrt approx ftz f64", "=t t", .lane = rough_reciprocal_root},
+    {"rsqrt approx ?ftz f32|f64", "=t t", .lane = reciprocal_root},
+    {"abs ?ftz f32|" HALVES, "=t t", .lane = absolute},
+    {"abs f64", "=t t", .lane = absolute},
+    {"neg ?ftz f32|" HALVES, "=t t", .lane = negate},
+    {"neg f64", "=t t", .lane = negate},
+    {"min ?ftz f32", "=t t t", .lane = minimum},
+    {"min f64", "=t t t", .lane = minimum},
+    {"max ?ftz f32", "=t t t", .lane = maximum},
+    {"max f64", "=t t t", .lane = maximum},
+    {"sin approx ?ftz f32", "=t t", .lane = sine},
+    {"cos approx ?ftz f32", "=t t", .lane = cosine},
+    {"lg2 approx ?ftz f32", "=t t", .lane = logarithm},
+    {"ex2 approx ?ftz f32", "=t t", .lane = exponential},
+    {"ex2 approx " HALVES, "=t t", .lane = exponential, .least_target = 75},
+    {"tanh approx f32|" HALVES, "=t t", .lane = hyperbolic_tangent, .least_target = 75},
+    {"copysign f32|f64", "=t t t", .lane = copy_sign},
+    {"testp finite|infinite|number|notanumber|normal|subnormal f32|f64", "=p t", .lane = testp},
+    {0},
+};

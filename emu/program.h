@@ -1,0 +1,209 @@
+/* A kernel and the functions it can call, decoded once and ready to run.
+ *
+ * A register is a row: one 32-bit word for each lane. A 64-bit register is two rows, low words
+ * first. Bits above a narrower register's width mean nothing. A predicate is the first word of a
+ * row, with a bit for each lane. Immediates are rows too, in a bank of their own. */
+#ifndef T4_EMU_PROGRAM_H
+#define T4_EMU_PROGRAM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "emu/limits.h"
+
+/*    name   spelling  bits  kind */
+#define PTX_TYPES(X)                                                                               \
+    X(PRED, "pred", 1, 'p')                                                                        \
+    X(B1, "b1", 1, 'b')                                                                            \
+    X(B8, "b8", 8, 'b')                                                                            \
+    X(B16, "b16", 16, 'b')                                                                         \
+    X(B32, "b32", 32, 'b')                                                                         \
+    X(B64, "b64", 64, 'b')                                                                         \
+    X(B128, "b128", 128, 'b')                                                                      \
+    X(U2, "u2", 2, 'u')                                                                            \
+    X(U4, "u4", 4, 'u')                                                                            \
+    X(U8, "u8", 8, 'u')                                                                            \
+    X(U16, "u16", 16, 'u')                                                                         \
+    X(U32, "u32", 32, 'u')                                                                         \
+    X(U64, "u64", 64, 'u')                                                                         \
+    X(S2, "s2", 2, 's')                                                                            \
+    X(S4, "s4", 4, 's')                                                                            \
+    X(S8, "s8", 8, 's')                                                                            \
+    X(S16, "s16", 16, 's')                                                                         \
+    X(S32, "s32", 32, 's')                                                                         \
+    X(S64, "s64", 64, 's')                                                                         \
+    X(F16, "f16", 16, 'f')                                                                         \
+    X(F16X2, "f16x2", 32, 'f')                                                                     \
+    X(F32, "f32", 32, 'f')                                                                         \
+    X(F64, "f64", 64, 'f')
+
+typedef enum ptx_type {
+    PTX_NO_TYPE,
+#define X(name, spelling, bits, kind) PTX_##name,
+    PTX_TYPES(X)
+#undef X
+} ptx_type;
+
+static inline unsigned ptx_bits(ptx_type type)
+{
+#define X(name, spelling, bits, kind) bits,
+    static const uint8_t widths[] = {0, PTX_TYPES(X)};
+#undef X
+    return widths[type];
+}
+
+static inline bool ptx_is_signed(ptx_type type)
+{
+    return type >= PTX_S2 && type <= PTX_S64;
+}
+
+static inline bool ptx_is_float(ptx_type type)
+{
+    return type >= PTX_F16;
+}
+
+/* The value of a type's bits, extended to 64 by its sign or by zeros. */
+static inline uint64_t ptx_extend(uint64_t value, ptx_type type)
+{
+    unsigned spare = (64 - ptx_bits(type)) & 63;
+    return ptx_is_signed(type) ? (uint64_t)((int64_t)(value << spare) >> spare)
+                               : value << spare >> spare;
+}
+
+typedef enum ptx_space {
+    PTX_GENERIC,
+    PTX_GLOBAL,
+    PTX_SHARED,
+    PTX_LOCAL,
+    PTX_CONST,
+    PTX_PARAM,
+    PTX_REG,
+} ptx_space;
+
+/* clang-format off */
+enum { PTX_UNROUNDED, PTX_RN, PTX_RZ, PTX_RM, PTX_RP, PTX_RNI, PTX_RZI, PTX_RMI, PTX_RPI };
+enum { PTX_WEAK, PTX_RELAXED, PTX_ACQUIRE, PTX_RELEASE, PTX_ACQ_REL };
+enum { PTX_NO_OPERATION, PTX_AND, PTX_OR, PTX_XOR, PTX_ADD, PTX_INC, PTX_DEC, PTX_MIN, PTX_MAX,
+       PTX_EXCH, PTX_CAS };
+enum { PTX_NO_MODE, PTX_LO, PTX_HI, PTX_WIDE, PTX_UP, PTX_DOWN, PTX_BFLY, PTX_IDX, PTX_ALL,
+       PTX_ANY, PTX_UNI, PTX_BALLOT, PTX_LEFT, PTX_RIGHT, PTX_F4E, PTX_B4E, PTX_RC8, PTX_ECL,
+       PTX_ECR, PTX_RC16, PTX_FINITE, PTX_INFINITE, PTX_NUMBER, PTX_NOT_A_NUMBER, PTX_NORMAL,
+       PTX_SUBNORMAL, PTX_MATRIX_A, PTX_MATRIX_B, PTX_MATRIX_C };
+enum { PTX_NO_SHAPE, PTX_M8N8K4, PTX_M16N8K8, PTX_M8N8K16, PTX_M8N8K32, PTX_M8N8K128,
+       PTX_M16N16K16, PTX_M32N8K16, PTX_M8N32K16 };
+/* A comparison is the set of outcomes that satisfy it. */
+enum { PTX_LESS = 1, PTX_EQUAL = 2, PTX_GREATER = 4, PTX_UNORDERED = 8 };
+/* clang-format on */
+
+/* What the words after an instruction's name say. */
+typedef struct ptx_modifiers {
+    uint8_t type[4]; /* in the order written */
+    uint8_t space, vector, round, order, compare, operation, mode, shape;
+    uint8_t column_major[2];
+    uint8_t block_scope, ftz, sat, approx, carry_out, clamp, shift_amount, transposed, arrive, to;
+} ptx_modifiers;
+
+enum {
+    PTX_BANK_REGISTERS,
+    PTX_BANK_CONSTANTS,
+    PTX_ROW_BYTES = 4 * EMU_LANES,
+    PTX_MAX_OPERANDS = 40
+};
+
+typedef struct ptx_operand {
+    uint32_t at; /* bytes into its bank; a register's number until registers are placed */
+    uint8_t bank;
+    uint8_t type; /* as the instruction sees it; PTX_NO_TYPE if left out */
+    uint8_t rows; /* of the register, which ld, st and cvt allow to be wider than the type */
+    bool negated : 1;
+    bool is_result : 1;
+} ptx_operand;
+
+/* Instructions other than PTX_STRAIGHT ones are run by the warp's scheduler. */
+typedef enum ptx_flow {
+    PTX_STRAIGHT,
+    PTX_BRANCH,
+    PTX_BRANCH_INDEXED,
+    PTX_CALL,
+    PTX_RETURN,
+    PTX_EXIT,
+    PTX_BARRIER,
+    PTX_MASKED,  /* waits for the lanes that its last operand names */
+    PTX_ALIGNED, /* waits for the whole warp */
+} ptx_flow;
+
+typedef struct emu_warp emu_warp;
+typedef struct ptx_instr ptx_instr;
+typedef void ptx_handler(emu_warp *warp, const ptx_instr *in, uint32_t lanes);
+
+/* An argument or result of a call: in a register, or in the thread's stack frame. */
+typedef struct ptx_slot {
+    ptx_operand *operand; /* NULL if in the frame */
+    uint32_t offset, size;
+} ptx_slot;
+
+typedef struct ptx_call {
+    const struct ptx_function *callee; /* NULL: the first operand holds its address */
+    ptx_slot *slots;                   /* results, then arguments */
+    uint32_t result_count, slot_count;
+} ptx_call;
+
+struct ptx_instr {
+    ptx_handler *run;
+    ptx_operand *operand; /* results first; vectors are flattened */
+    ptx_operand guard;
+    uint8_t flow;
+    bool hidden; /* the decoder's own, not in the text */
+    uint16_t operand_count;
+    uint32_t target; /* of a branch; the number of targets of an indexed one */
+    uint64_t offset; /* added to the address operand */
+    ptx_modifiers is;
+    uint32_t rank; /* among diverged lanes the lowest runs first, so that they meet again */
+    uint32_t site; /* its number among the instructions that touch memory */
+    uint32_t line;
+    const struct ptx_location *location;
+    const struct ptx_form *form;
+    const char *spelling;
+    union {
+        const ptx_call *call;
+        uint32_t *targets;
+    };
+};
+
+/* A place in the source, from .loc. */
+typedef struct ptx_location {
+    uint32_t file, line, column;
+    const struct ptx_location *inlined_at;
+} ptx_location;
+
+typedef struct ptx_routine {
+    const struct ptx_function *function;
+    uint32_t entry;
+    uint32_t rows; /* the first two hold the address of its stack frame */
+    uint32_t frame_bytes, frame_align;
+    ptx_slot *slots; /* results, then parameters */
+} ptx_routine;
+
+/* Shared variables lie packed, as on a GPU, but their addresses have gaps that catch overruns. */
+typedef struct ptx_shared {
+    const char *name;
+    uint32_t address, offset, size;
+} ptx_shared;
+
+typedef struct ptx_program {
+    const struct t4_emu_module *module;
+    const ptx_routine *kernel;
+    ptx_routine **routines; /* by function number; NULL where it cannot be called */
+    ptx_instr *code;
+    uint32_t length;
+    uint32_t *constants;
+    uint32_t *sites; /* the instruction of each site */
+    uint32_t site_count;
+    ptx_shared *shared; /* by address; the last is the dynamic part, with size 0 */
+    uint32_t shared_count, static_shared_bytes;
+    bool releases;                          /* has a fence or a releasing write */
+    bool uses_heap, prints;                 /* calls malloc or free; calls printf */
+    const ptx_instr *approximate, *fusable; /* the first of each, if any */
+} ptx_program;
+
+#endif

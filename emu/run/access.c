@@ -1,0 +1,187 @@
+#include "emu/run/access.h"
+
+#include "base/util.h"
+#include "emu/count/counters.h"
+#include "emu/run/report.h"
+
+_Static_assert(EMU_WINDOW_PARAM - EMU_WINDOW_SHARED == PTX_PARAM - PTX_SHARED, "emu_window");
+
+/* Addresses with one upper word that lie in one piece of host memory. */
+typedef struct region {
+    uint32_t start;
+    uint64_t size;
+    uint32_t offset; /* of its start in access->bytes */
+} region;
+
+void t4_access_begin(emu_access *access, emu_warp *warp, const ptx_instr *in,
+                     const ptx_operand *address, uint32_t lanes, uint32_t size, uint32_t kind)
+{
+    access->warp = warp;
+    access->in = in;
+    access->size = size;
+    access->kind = kind;
+    access->left = lanes;
+    if (!address)
+        return;
+    const uint32_t *restrict base = emu_row(warp, address);
+    uint32_t *restrict low = access->low, *restrict high = access->high;
+    uint32_t added = (uint32_t)in->offset, added_high = in->offset >> 32;
+    uint32_t window = emu_window(in->is.space);
+    for (int lane = 0; lane < EMU_LANES; lane++)
+        low[lane] = base[lane] + added;
+    if (window || address->rows == 1)
+        for (int lane = 0; lane < EMU_LANES; lane++)
+            high[lane] = window;
+    else
+        for (int lane = 0; lane < EMU_LANES; lane++)
+            high[lane] = base[EMU_LANES + lane] + added_high + (low[lane] < added);
+}
+
+static _Noreturn void refuse(const emu_access *access, unsigned lane, t4_emu_fault fault,
+                             const char *remark)
+{
+    emu_text text = {0};
+    t4_say_address(&text, access->warp->launch, emu_address(access, lane));
+    if (access->high[lane] == EMU_WINDOW_LOCAL)
+        t4_say(&text, ", with a stack of %u bytes", access->warp->local_top[lane]);
+    bool reads = access->kind & EMU_READS, writes = access->kind & EMU_WRITES;
+    t4_fault(access->warp, access->in, lane, fault, "%s of %u byte%s at %s%s",
+             reads && writes ? "atomic update"
+             : reads         ? "read"
+                             : "write",
+             access->size, access->size > 1 ? "s" : "", text.chars, remark);
+}
+
+static region find_shared(emu_access *access, uint32_t address)
+{
+    const emu_launch *launch = access->warp->launch;
+    const ptx_shared *found = launch->program->shared;
+    uint32_t count = launch->program->shared_count;
+    const ptx_shared *dynamic = found + count - 1;
+    for (uint32_t half; (half = count / 2); count -= half)
+        found += found[half].address <= address ? half : 0;
+    access->bytes = access->warp->block->shared;
+    return (region){found->address, found == dynamic ? launch->dynamic_bytes : found->size,
+                    found->offset};
+}
+
+static region find_allocation(emu_access *access, uint64_t address)
+{
+    emu_worker *worker = access->warp->worker;
+    emu_allocation **recent = &worker->recent[access->in->site % T4_COUNT(worker->recent)];
+    if (!*recent || address - (*recent)->address >= (*recent)->size)
+        *recent = t4_memory_find(worker->launch->memory, address);
+    emu_allocation *found = access->allocation = *recent;
+    if (!found)
+        return (region){0};
+    uint64_t window = address >> 32 << 32;
+    uint64_t start = found->address > window ? found->address : window;
+    access->bytes = found->bytes + (start - found->address);
+    return (region){(uint32_t)start,
+                    t4_min(found->address + found->size, window + (UINT64_C(1) << 32)) - start, 0};
+}
+
+/* Gives the step the lanes whose whole access lies in the region. */
+static void take_region(emu_access *access, region r, uint32_t window)
+{
+    uint32_t last = (uint32_t)(r.size - access->size), inside = 0, astray = 0;
+    uint32_t left = r.size >= access->size ? access->left : 0;
+    for (int lane = 0; lane < EMU_LANES; lane++) {
+        uint32_t offset = access->low[lane] - r.start;
+        uint32_t fits = -(uint32_t)((offset <= last) & (access->high[lane] == window) &
+                                    ((left & t4_lane_bits[lane]) != 0));
+        inside |= t4_lane_bits[lane] & fits;
+        astray |= access->low[lane] & fits;
+        access->offset[lane] = r.offset + (offset & fits);
+    }
+    access->lanes = inside;
+    EMU_EACH_LANE (lane, astray & (access->size - 1) ? inside : 0)
+        if (access->low[lane] & (access->size - 1))
+            refuse(access, lane, T4_EMU_MISALIGNED, "");
+}
+
+static void take_local(emu_access *access)
+{
+    const emu_warp *warp = access->warp;
+    access->bytes = warp->local;
+    access->lanes = 0;
+    memset(access->offset, 0, sizeof access->offset);
+    EMU_EACH_LANE (lane, access->left) {
+        if (access->high[lane] != EMU_WINDOW_LOCAL)
+            continue;
+        if ((uint64_t)access->low[lane] + access->size > warp->local_top[lane])
+            refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, "");
+        if (access->low[lane] & (access->size - 1))
+            refuse(access, lane, T4_EMU_MISALIGNED, "");
+        access->offset[lane] = lane * warp->local_stride + access->low[lane];
+        access->lanes |= 1u << lane;
+    }
+}
+
+static void resolve(emu_access *access)
+{
+    unsigned lane = __builtin_ctz(access->left);
+    uint32_t window = access->high[lane];
+    access->space = window - EMU_WINDOW_SHARED <= EMU_WINDOW_PARAM - EMU_WINDOW_SHARED
+                        ? PTX_SHARED + (window - EMU_WINDOW_SHARED)
+                        : PTX_GLOBAL;
+    access->allocation = NULL;
+    if (access->in->is.space == PTX_GLOBAL && access->space != PTX_GLOBAL &&
+        access->space != PTX_CONST)
+        refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, ", which is not in global memory");
+    if (access->kind & EMU_WRITES && access->space >= PTX_CONST)
+        refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, ", which is read-only");
+
+    if (access->space == PTX_LOCAL) {
+        take_local(access);
+    } else if (access->space == PTX_SHARED) {
+        take_region(access, find_shared(access, access->low[lane]), window);
+    } else if (access->space == PTX_PARAM) {
+        access->bytes = access->warp->launch->params;
+        take_region(access, (region){0, access->warp->launch->param_bytes, 0}, window);
+    } else {
+        take_region(access, find_allocation(access, emu_address(access, lane)), window);
+    }
+    if (!(access->lanes >> lane & 1))
+        refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, "");
+}
+
+bool t4_access_next(emu_access *access)
+{
+    emu_warp *warp = access->warp;
+    emu_launch *launch = warp->launch;
+    emu_let_go(warp->worker, EMU_OUTER_LOCK);
+    if (!access->left)
+        return false;
+    resolve(access);
+    access->left &= ~access->lanes;
+    access->unwritten_lanes = 0;
+    if (launch->counting)
+        t4_count_access(access);
+    if (access->space != PTX_GLOBAL && access->space != PTX_SHARED)
+        return true;
+
+    bool strong = access->kind & EMU_STRONG;
+    bool orders = strong && launch->checks_races && launch->program->releases;
+    if (orders || (strong && access->space == PTX_GLOBAL))
+        emu_hold(warp->worker, EMU_OUTER_LOCK, &launch->sync_lock);
+    if (launch->checks_races || launch->checks_unwritten)
+        t4_shadow_check(access);
+    if (orders)
+        t4_order_strong_access(access);
+    return true;
+}
+
+uint64_t t4_access_peek(emu_warp *warp, const ptx_instr *in, unsigned lane, uint64_t address,
+                        uint32_t size)
+{
+    emu_access access = {0};
+    uint64_t value = 0;
+    t4_access_begin(&access, warp, in, NULL, 1u << lane, size, EMU_READS);
+    emu_set_address(&access, lane, address);
+    while (t4_access_next(&access)) {
+        t4_doubt_report_read(&access);
+        memcpy(&value, access.bytes + access.offset[lane], size);
+    }
+    return value;
+}

@@ -1,0 +1,64 @@
+/* The one way from a kernel's address to host memory, with every check on the way.
+ *
+ *     emu_access access;
+ *     t4_access_begin(&access, ...);
+ *     while (t4_access_next(&access))
+ *         ... access.bytes + access.offset[lane], for each of access.lanes ...
+ *
+ * Each step gives the lanes that fall in one variable or allocation: nearly always all of them. */
+#ifndef T4_EMU_RUN_ACCESS_H
+#define T4_EMU_RUN_ACCESS_H
+
+#include "emu/run/machine.h"
+
+enum {
+    EMU_READS = 1,
+    EMU_WRITES = 2,
+    EMU_STRONG = 4, /* volatile, atomic, or with a memory order */
+};
+
+typedef struct emu_access {
+    emu_warp *warp;
+    const ptx_instr *in;
+    uint32_t size, kind;
+    uint32_t left;                            /* lanes that no step has given yet */
+    uint32_t low[EMU_LANES], high[EMU_LANES]; /* generic addresses */
+
+    uint32_t lanes;
+    ptx_space space;
+    uint8_t *bytes;
+    uint32_t offset[EMU_LANES]; /* that of a lane outside the step is safe to read too */
+    emu_allocation *allocation; /* in global and constant memory */
+
+    /* For each lane of the step, a bit for each byte it reads that nothing wrote. */
+    uint32_t unwritten_lanes;
+    uint16_t unwritten[EMU_LANES];
+} emu_access;
+
+/* `size` is a power of two up to 16. With no address operand, the caller sets generic addresses. */
+void t4_access_begin(emu_access *access, emu_warp *warp, const ptx_instr *in,
+                     const ptx_operand *address, uint32_t lanes, uint32_t size, uint32_t kind);
+bool t4_access_next(emu_access *access);
+
+/* One lane's read at a generic address, for the built-in functions. */
+uint64_t t4_access_peek(emu_warp *warp, const ptx_instr *in, unsigned lane, uint64_t address,
+                        uint32_t size);
+
+static inline uint64_t emu_address(const emu_access *access, unsigned lane)
+{
+    return (uint64_t)access->high[lane] << 32 | access->low[lane];
+}
+
+static inline void emu_set_address(emu_access *access, unsigned lane, uint64_t address)
+{
+    access->low[lane] = (uint32_t)address;
+    access->high[lane] = address >> 32;
+}
+
+/* The upper word of a space's generic addresses; 0 for global memory. */
+static inline uint32_t emu_window(ptx_space space)
+{
+    return space >= PTX_SHARED ? EMU_WINDOW_SHARED + (space - PTX_SHARED) : 0;
+}
+
+#endif

@@ -1,0 +1,210 @@
+/* One launch: its limits, its set-up, and what is said when it ends. */
+#include "emu/run/launch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/util.h"
+#include "emu/count/counters.h"
+#include "emu/run/report.h"
+
+enum {
+    SHARED_GRANULE = 256,
+    WORKSPACE_BYTES = 256 /* where grid.sync() keeps its counter */
+};
+
+static t4_status check_extents(const char *what, const uint32_t given[3], const uint32_t most[3],
+                               t4_error *error)
+{
+    for (int axis = 0; axis < 3; axis++)
+        if (!given[axis] || given[axis] > most[axis])
+            return T4_BAD_INPUT(error, "the %s's %c extent is %u; a T4 takes 1 to %u", what,
+                                "xyz"[axis], given[axis], most[axis]);
+    return T4_OK;
+}
+
+static t4_status check_request(const t4_emu_kernel *kernel, const t4_emu_launch *request,
+                               t4_error *error)
+{
+    const uint32_t *block = request->block, *required = kernel->required_block;
+    T4_TRY(check_extents("grid", request->grid, (uint32_t[]){INT32_MAX, 65535, 65535}, error));
+    T4_TRY(check_extents("block", block, (uint32_t[]){1024, 1024, 64}, error));
+    uint32_t threads = block[0] * block[1] * block[2];
+    if (threads > kernel->max_threads)
+        return T4_BAD_INPUT(error, "a block of %u threads; %s at most %u", threads,
+                            threads > EMU_BLOCK_THREADS ? "a T4 takes" : "its launch bounds allow",
+                            threads > EMU_BLOCK_THREADS ? EMU_BLOCK_THREADS : kernel->max_threads);
+    if (required[0] && memcmp(block, required, sizeof request->block) != 0)
+        return T4_BAD_INPUT(error, "its .reqntid requires a block of %u,%u,%u", required[0],
+                            required[1], required[2]);
+    if (request->shared_bytes > EMU_SHARED_BYTES - kernel->shared_bytes)
+        return T4_BAD_INPUT(error,
+                            "%u bytes of dynamic and %u of static shared memory; a T4 has %d",
+                            request->shared_bytes, kernel->shared_bytes, EMU_SHARED_BYTES);
+    if (request->arg_count != kernel->param_count)
+        return T4_BAD_INPUT(error, "it takes %zu argument%s, not %zu", kernel->param_count,
+                            kernel->param_count == 1 ? "" : "s", request->arg_count);
+    for (size_t i = 0; i < request->arg_count; i++)
+        if (!request->args || !request->args[i])
+            return T4_BAD_INPUT(error, "the pointer to argument %zu is NULL", i + 1);
+    return T4_OK;
+}
+
+/* Registers are not counted: only ptxas knows how many a kernel needs. */
+static uint32_t resident_limit(const emu_launch *launch)
+{
+    uint32_t shared = launch->program->static_shared_bytes + launch->dynamic_bytes;
+    uint32_t by_shared = EMU_SHARED_BYTES / t4_round_up(t4_max(shared, 1), SHARED_GRANULE);
+    return EMU_SMS * t4_min(t4_min(EMU_BLOCKS_PER_SM, by_shared), EMU_WARPS_PER_SM / launch->warps);
+}
+
+static uint32_t worker_count(const emu_launch *launch)
+{
+    const t4_emu_options *options = launch->options;
+    if (options->schedule_seed || options->count || options->coverage_size ||
+        launch->program->uses_heap || launch->program->prints)
+        return 1;
+#ifdef _OPENMP
+    uint64_t wanted = options->threads ? options->threads : (uint32_t)omp_get_max_threads();
+    return t4_min(t4_min(wanted, launch->block_count), launch->resident_limit);
+#else
+    return 1;
+#endif
+}
+
+static void plan(emu_launch *launch, const t4_emu_launch *request)
+{
+    const ptx_program *program = launch->program;
+    memcpy(launch->grid, request->grid, sizeof launch->grid);
+    memcpy(launch->block, request->block, sizeof launch->block);
+    launch->block_count = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+    launch->threads = launch->block[0] * launch->block[1] * launch->block[2];
+    launch->warps = t4_ceil_div(launch->threads, EMU_LANES);
+    launch->dynamic_bytes = request->shared_bytes;
+    launch->shared_bytes =
+        program->shared[program->shared_count - 1].offset + request->shared_bytes;
+    launch->param_bytes = program->kernel->function->param_bytes;
+    launch->resident_limit = resident_limit(launch);
+    launch->worker_count = worker_count(launch);
+    launch->checks_unwritten = launch->memory->tracks_writes;
+    launch->checks_races = !launch->options->unchecked && !launch->options->allow_races;
+    if (launch->checks_races && !t4_stamp_format(launch)) {
+        launch->checks_races = false;
+        launch->races_thinned = true;
+    }
+}
+
+static void notice(const emu_launch *launch, const ptx_instr *in, const char *what)
+{
+    if (!launch->options->notice)
+        return;
+    emu_text text = {0};
+    t4_say(&text, "kernel %.160s: %s", launch->program->kernel->function->name, what);
+    if (in) {
+        t4_say(&text, "; the first is at ");
+        t4_say_place(&text, launch->program, in);
+    }
+    char safe[sizeof text.chars];
+    t4_escape(safe, sizeof safe, text.chars);
+    launch->options->notice(launch->options->sink_context, safe, strlen(safe));
+}
+
+static void give_notices(const emu_launch *launch)
+{
+    const ptx_program *program = launch->program;
+    if (program->approximate)
+        notice(launch, program->approximate,
+               "bits may differ from a GPU's, because .approx and .full instructions are only held "
+               "to their documented error");
+    if (program->fusable)
+        notice(launch, program->fusable,
+               "bits may differ from a GPU's, because ptxas may fuse a mul and an add that have no "
+               ".rn, which are rounded separately here");
+}
+
+/* A race explains an uninitialised read. Any other fault may well follow from one. */
+static t4_status conclude(t4_emu *emu, const emu_launch *launch, t4_error *error)
+{
+    const t4_error *first = &launch->error,
+                   *second = launch->doubted ? &launch->doubt_report : NULL;
+    emu->last_fault = launch->fault;
+    if (launch->races_thinned)
+        notice(launch, NULL, "it is too large for the whole race check, so a race may be missed");
+    if (second && launch->fault != T4_EMU_RACE) {
+        first = second;
+        second = launch->stopped ? &launch->error : NULL;
+        emu->last_fault = launch->first_doubt;
+    }
+    if (first->status != T4_OK)
+        t4_error_set(error, first->status, "%s%s%s", first->message, second ? "\nalso: " : "",
+                     second ? second->message : "");
+    return first->status;
+}
+
+static t4_status run(t4_emu *emu, emu_launch *launch, t4_error *error)
+{
+    if (emu->options.count && !(launch->counting = t4_count_begin(launch, &emu->stats_arena)))
+        return T4_NO_MEMORY(error, "the counters");
+    t4_run_blocks(launch);
+    t4_status status = conclude(emu, launch, error);
+    if (launch->counting && status == T4_OK && !(emu->last_stats = t4_count_end(launch)))
+        status = T4_NO_MEMORY(error, "the counters");
+    for (size_t i = 0; i < emu->memory.count; i++) {
+        emu_allocation *allocation = emu->memory.sorted[i];
+        t4_shadow_free(allocation->shadow);
+        allocation->shadow = NULL;
+        allocation->traffic = NULL;
+    }
+    t4_arena_release(&launch->order.arena);
+    return status;
+}
+
+static t4_status run_cooperatively(t4_emu *emu, emu_launch *launch, t4_error *error)
+{
+    if (launch->block_count > launch->resident_limit)
+        return T4_BAD_INPUT(error,
+                            "a cooperative launch of %" PRIu64 " blocks; a T4 holds %u of these",
+                            launch->block_count, launch->resident_limit);
+    emu_allocation *workspace;
+    T4_TRY(t4_memory_allocate(&emu->memory, EMU_FROM_GLOBAL_VARIABLE, WORKSPACE_BYTES, &workspace,
+                              error));
+    strcpy(workspace->label, "the grid's barrier");
+    launch->workspace = workspace->address;
+    t4_status status = run(emu, launch, error);
+    t4_memory_free(&emu->memory, workspace);
+    return status;
+}
+
+t4_status t4_launch_kernel(t4_emu *emu, ptx_function *kernel, const t4_emu_launch *request,
+                           t4_error *error)
+{
+    if (check_request(&kernel->description, request, error) != T4_OK) {
+        t4_error_prefix(error, "cannot launch %.160s", kernel->name);
+        return T4_ERR_INPUT;
+    }
+    emu_launch launch = {.options = &emu->options,
+                         .program = kernel->program,
+                         .memory = &emu->memory,
+                         .number = ++emu->launches};
+    plan(&launch, request);
+    if (!kernel->noticed)
+        give_notices(&launch);
+    kernel->noticed = true;
+
+    launch.params = calloc(launch.param_bytes + 1, 1);
+    if (!launch.params)
+        return T4_NO_MEMORY(error, "the kernel's arguments");
+    for (size_t i = 0; i < request->arg_count; i++) {
+        const t4_emu_param *param = &kernel->description.params[i];
+        memcpy(launch.params + param->offset, request->args[i], param->size);
+    }
+    t4_status status =
+        request->cooperative ? run_cooperatively(emu, &launch, error) : run(emu, &launch, error);
+    free(launch.params);
+    return status;
+}

@@ -1,0 +1,254 @@
+/* Which block runs when.
+ *
+ * By default each worker runs one block to its end, and takes on another only while those it has
+ * are waiting for something. With a seed, or when counting, one worker holds all the blocks that a
+ * T4 would, and interleaves their warps. */
+#include <fenv.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "emu/run/report.h"
+
+enum {
+    DEFAULT_BUDGET = 1 << 28,
+    WARP_QUOTA = 4096,
+    BLOCK_QUOTA = 1 << 15,
+    COUNTED_QUOTA = 64, /* short, so that blocks reach the L2 together */
+    ROUNDS_BETWEEN_LOOKS = 8,
+};
+
+/* Brent's search for a state that comes round again. */
+typedef struct watch {
+    uint64_t progress, quiet_rounds, next_snapshot, fingerprint;
+    bool idle, spun;
+} watch;
+
+static bool interleaves(const emu_launch *launch)
+{
+    return launch->options->schedule_seed || launch->counting;
+}
+
+static bool start_block(emu_worker *worker)
+{
+    emu_launch *launch = worker->launch;
+    emu_spin_lock(&launch->lock);
+    uint64_t number = launch->next_block;
+    bool starts = number < launch->block_count && launch->resident < launch->resident_limit;
+    launch->next_block += starts;
+    launch->resident += starts;
+    emu_spin_unlock(&launch->lock);
+    if (starts) {
+        t4_block_start(worker, number);
+        worker->changed = true;
+    }
+    return starts;
+}
+
+static void finish_block(emu_worker *worker, emu_block *block)
+{
+    emu_launch *launch = worker->launch;
+    t4_block_retire(worker, block);
+    emu_spin_lock(&launch->lock);
+    launch->resident--;
+    emu_spin_unlock(&launch->lock);
+    if (!launch->options->instruction_budget)
+        atomic_store_explicit(&launch->executed, 0, memory_order_relaxed);
+}
+
+static void spend(emu_worker *worker, uint64_t used)
+{
+    uint64_t given = worker->launch->options->instruction_budget;
+    uint64_t budget = given ? given : DEFAULT_BUDGET;
+    worker->clock += used;
+    if (atomic_fetch_add(&worker->launch->executed, used) + used <= budget)
+        return;
+    char why[200];
+    snprintf(why, sizeof why,
+             "it ran more than %" PRIu64 " warp instructions%s; if it is not in an endless loop or "
+             "a deadlock, raise the budget",
+             budget, given ? "" : " without finishing a block");
+    t4_fault_stuck(worker, NULL, T4_EMU_BUDGET, why);
+}
+
+static uint64_t run_shuffled(emu_worker *worker, emu_block *block)
+{
+    uint64_t used = 0;
+    for (uint32_t turn = 0; turn < worker->launch->warps; turn++) {
+        uint32_t w = t4_random_below(&worker->random, worker->launch->warps);
+        uint32_t quota = 1u << t4_random_below(&worker->random, 10);
+        if (block->ready >> w & 1)
+            used += t4_warp_run(&block->warps[w], quota);
+    }
+    return used;
+}
+
+static uint64_t run_in_order(emu_worker *worker, emu_block *block)
+{
+    bool counting = worker->launch->counting;
+    uint64_t used = 0;
+    do {
+        EMU_EACH_LANE (w, block->ready)
+            used += t4_warp_run(&block->warps[w], counting ? COUNTED_QUOTA : WARP_QUOTA);
+    } while (block->ready && used < BLOCK_QUOTA && !counting && !worker->spun);
+    return used;
+}
+
+/* Gives each resident block a turn; with a seed, as many turns go to blocks picked at random. */
+static void run_round(emu_worker *worker)
+{
+    bool shuffled = worker->launch->options->schedule_seed;
+    for (uint32_t turn = 0; turn < worker->resident_count && !worker->launch->stopped;) {
+        emu_block *block =
+            worker->resident[shuffled ? t4_random_below(&worker->random, worker->resident_count)
+                                      : turn];
+        spend(worker, shuffled ? run_shuffled(worker, block) : run_in_order(worker, block));
+        if (block->live && !block->ready)
+            t4_fault_stuck(worker, block, T4_EMU_DEADLOCK,
+                           "every thread of a block waits for others that will never come");
+        if (block->live)
+            turn++;
+        else
+            finish_block(worker, block);
+    }
+}
+
+/* Whether every lane that could run has done so. Starts the record afresh if asked. */
+static bool all_have_run(emu_worker *worker, bool restart)
+{
+    bool all = true;
+    for (uint32_t b = 0; b < worker->resident_count; b++) {
+        EMU_EACH_LANE (w, worker->resident[b]->live) {
+            emu_warp *warp = &worker->resident[b]->warps[w];
+            for (uint32_t p = 0; p < warp->path_count; p++)
+                all &= warp->paths[p].wait != EMU_READY || !(warp->paths[p].lanes & ~warp->ran);
+            warp->ran = restart ? 0 : warp->ran;
+        }
+    }
+    return all;
+}
+
+static bool state_repeats(emu_worker *worker, watch *w)
+{
+    uint64_t fingerprint = 0;
+    for (uint32_t b = 0; b < worker->resident_count; b++)
+        fingerprint += t4_block_fingerprint(worker->resident[b], worker->launch->warps);
+    if (w->next_snapshot && fingerprint == w->fingerprint && all_have_run(worker, false))
+        return true;
+    if (w->quiet_rounds >= w->next_snapshot) {
+        w->fingerprint = fingerprint;
+        w->next_snapshot = 2 * w->quiet_rounds;
+        all_have_run(worker, true);
+    }
+    return false;
+}
+
+static void note_progress(emu_launch *launch)
+{
+    emu_spin_lock(&launch->lock);
+    launch->progress++;
+    launch->idle_workers = 0;
+    emu_spin_unlock(&launch->lock);
+}
+
+/* If no memory changes while every worker's threads come back to a state that they were in, they
+ * will go round for ever. */
+static void look_for_endless_loop(emu_worker *worker, watch *w)
+{
+    emu_launch *launch = worker->launch;
+    if (worker->changed)
+        note_progress(launch);
+    if (launch->progress != w->progress) {
+        *w = (watch){.progress = launch->progress};
+        return;
+    }
+    w->spun |= worker->spun;
+    if (!w->idle && (++w->quiet_rounds % ROUNDS_BETWEEN_LOOKS || !state_repeats(worker, w)))
+        return;
+    emu_spin_lock(&launch->lock);
+    bool current = launch->progress == w->progress;
+    launch->idle_workers += current && !w->idle;
+    bool all_idle = current && launch->idle_workers == launch->active_workers;
+    bool crowded = launch->next_block < launch->block_count;
+    emu_spin_unlock(&launch->lock);
+    w->idle = true;
+    if (!all_idle)
+        sched_yield();
+    else if (!w->spun)
+        t4_fault_stuck(worker, NULL, T4_EMU_BUDGET, "it is in an endless loop");
+    else
+        t4_fault_stuck(worker, NULL, T4_EMU_DEADLOCK,
+                       crowded ? "threads spin for ever, and a T4 has no room to start the "
+                                 "remaining blocks; no instruction budget would be enough"
+                               : "threads spin on memory that no thread will change; no "
+                                 "instruction budget would be enough");
+}
+
+static void run_worker(emu_worker *worker)
+{
+    emu_launch *launch = worker->launch;
+    worker->vacant_frames =
+        t4_worker_take(worker, launch->program->module->functions.count * sizeof(emu_frame *));
+    watch w = {0};
+    while (!launch->stopped) {
+        bool wants_more = !worker->resident_count || worker->spun;
+        worker->changed = worker->spun = false;
+        if (interleaves(launch))
+            while (start_block(worker))
+                continue;
+        else if (wants_more)
+            start_block(worker);
+        if (!worker->resident_count)
+            return;
+        run_round(worker);
+        look_for_endless_loop(worker, &w);
+    }
+}
+
+static void release_worker(emu_worker *worker)
+{
+    for (uint32_t b = 0; b < worker->resident_count; b++)
+        t4_shadow_free(worker->resident[b]->shadow);
+    for (emu_block *block = worker->vacant_blocks; block; block = block->next_vacant)
+        t4_shadow_free(block->shadow);
+    t4_arena_release(&worker->arena);
+}
+
+static void count_worker(emu_launch *launch, int change)
+{
+    emu_spin_lock(&launch->lock);
+    launch->active_workers += change;
+    emu_spin_unlock(&launch->lock);
+}
+
+static void run_until_stopped(emu_worker *worker)
+{
+    if (!setjmp(worker->escape))
+        run_worker(worker);
+}
+
+static void work(emu_launch *launch)
+{
+    /* The caller may round or flush otherwise than IEEE 754's default. */
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    emu_worker worker = {.launch = launch, .random = {launch->options->schedule_seed}};
+    count_worker(launch, 1);
+    run_until_stopped(&worker);
+    count_worker(launch, -1);
+    release_worker(&worker);
+    fesetenv(&callers);
+}
+
+void t4_run_blocks(emu_launch *launch)
+{
+    if (launch->worker_count == 1) {
+        work(launch);
+        return;
+    }
+#pragma omp parallel num_threads(launch->worker_count)
+    work(launch);
+}
