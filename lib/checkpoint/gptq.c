@@ -34,10 +34,17 @@ static bool zeros_fit(const tensors *t, int bits)
                                t4_stream_words(t->scales->shape[1], bits));
 }
 
-/* Only g_idx can say that the last word of a column is part full. */
+/* Only g_idx can say that the last word of a column is part full. The rest of that word must then
+ * be empty, or a g_idx that is merely short would drop inputs. */
 static bool index_fits(const tensors *t, int bits)
 {
-    return t->index && t4_stream_words(t->index->count, bits) == t->codes->shape[0];
+    if (!t->index || t4_stream_words(t->index->count, bits) != t->codes->shape[0])
+        return false;
+    int used = (int)(t->index->count * bits % 32);
+    for (int64_t i = t->codes->count - t->codes->shape[1]; used && i < t->codes->count; i++)
+        if ((uint32_t)t4_tensor_integer(t->codes, i) >> used)
+            return false;
+    return true;
 }
 
 static t4_status settle_bits(const t4_reading *reading, const tensors *t, int *bits)

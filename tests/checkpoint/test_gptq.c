@@ -195,6 +195,7 @@ static const struct {
     {{"a.qzeros", "I32", 2, 8, NULL}, "[8, 2]"},
     {{"a.qzeros", NULL, 0, 0, NULL}, "missing"},
     {{"a.g_idx", "I32", 128, 0, NULL}, "256 inputs"},
+    {{"a.g_idx", "I32", 255, 0, NULL}, "256 inputs"},
     {{"a.g_idx", "F32", 256, 0, NULL}, "I32 or I64"},
     {{"a.g_idx", NULL, 0, 0, NULL}, "missing"},
     {{"a.bias", "F16", 15, 0, NULL}, "16 outputs"},
