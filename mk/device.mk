@@ -20,10 +20,11 @@ $(COMPILER_STAMP):
 $(shell test -e $(COMPILER_STAMP) || rm -rf $(BUILD)/ptx)
 
 # Stamped 7.8: nvcc 13's own 9.0 would need driver 580, and movmatrix needs 7.8.
+# The pragma that goes is only a hint, and needs 8.3.
 $(BUILD)/ptx/%.ptx: %.cu | $(COMPILER_STAMP)
 	$(call say,PTX)
 	$(Q)$(PTX_COMMAND_$(PTX_COMPILER)) $(DEVICE_FLAGS) $< -o $@
-	$(Q)sed -i 's/^\.version .*/.version 7.8/' $@
+	$(Q)sed -i -e 's/^\.version .*/.version 7.8/' -e '/\.pragma "used_bytes_mask/d' $@
 
 # The .usage file holds ptxas's report of registers and spills, which the tests read.
 $(BUILD)/ptx/%.cubin: $(BUILD)/ptx/%.ptx
