@@ -55,6 +55,7 @@ typedef struct t4_plan {
     size_t count;
     size_t capacity;
     size_t scratch_bytes;
+    bool uses_counters;
 } t4_plan;
 
 t4_status t4_plan_launch(t4_plan *plan, const t4_launch *launch, const void *params, size_t size,

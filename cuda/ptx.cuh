@@ -193,8 +193,11 @@ DEVICE u16 f32_to_f16_toward_zero(float value)
 
 /* ---- Memory ---- */
 
-/* Defines name<1>, name<2> and name<4>, which move that many words. */
-#define WORD_LOADS(name, address_type, constraint, spelling, clobber)                              \
+/* Defines name<Count>(address), which loads 1, 2 or 4 words, and name_if(wanted, address, words),
+ * which leaves the words as they are unless wanted. That one is predicated and never a branch, so
+ * ptxas can schedule across it. */
+#define GUARDED(operand, text) "{ .reg .pred p; setp.ne.u32 p, " operand ", 0; @p " text "; }"
+#define WORD_LOADS(name, address_type, constraint, spelling)                                       \
     template <int Count>                                                                           \
     DEVICE Words<Count> name(address_type address)                                                 \
     {                                                                                              \
@@ -204,24 +207,47 @@ DEVICE u16 f32_to_f16_toward_zero(float value)
             asm volatile(spelling ".v4.b32 {%0, %1, %2, %3}, [%4];"                                \
                          : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])                          \
                          : constraint(address)                                                     \
-                         : clobber);                                                               \
+                         : "memory");                                                              \
         else if constexpr (Count == 2)                                                             \
             asm volatile(spelling ".v2.b32 {%0, %1}, [%2];"                                        \
                          : "=r"(v[0]), "=r"(v[1])                                                  \
                          : constraint(address)                                                     \
-                         : clobber);                                                               \
+                         : "memory");                                                              \
         else                                                                                       \
-            asm volatile(spelling ".b32 %0, [%1];" : "=r"(v[0]) : constraint(address) : clobber);  \
+            asm volatile(spelling ".b32 %0, [%1];" : "=r"(v[0]) : constraint(address) : "memory"); \
         return v;                                                                                  \
+    }                                                                                              \
+    template <int Count>                                                                           \
+    DEVICE void name##_if(bool wanted, address_type address, Words<Count> &v)                      \
+    {                                                                                              \
+        static_assert(Count == 1 || Count == 2 || Count == 4, "no such load");                     \
+        if constexpr (Count == 4)                                                                  \
+            asm volatile(GUARDED("%5", spelling ".v4.b32 {%0, %1, %2, %3}, [%4]")                  \
+                         : "+r"(v[0]), "+r"(v[1]), "+r"(v[2]), "+r"(v[3])                          \
+                         : constraint(address), "r"((u32)wanted)                                   \
+                         : "memory");                                                              \
+        else if constexpr (Count == 2)                                                             \
+            asm volatile(GUARDED("%3", spelling ".v2.b32 {%0, %1}, [%2]")                          \
+                         : "+r"(v[0]), "+r"(v[1])                                                  \
+                         : constraint(address), "r"((u32)wanted)                                   \
+                         : "memory");                                                              \
+        else                                                                                       \
+            asm volatile(GUARDED("%2", spelling ".b32 %0, [%1]")                                   \
+                         : "+r"(v[0])                                                              \
+                         : constraint(address), "r"((u32)wanted)                                   \
+                         : "memory");                                                              \
     }
 /* Data that nothing writes during the launch. */
-WORD_LOADS(load, u64, "l", "ld.global.nc", "memory")
+WORD_LOADS(load, u64, "l", "ld.global.nc")
+/* A prefetch: ptxas moves .nc loads down past barriers to save registers, but not these. */
+WORD_LOADS(load_pinned, u64, "l", "ld.global")
 /* The same, for data that is read once and would only crowd the L1. */
-WORD_LOADS(load_once, u64, "l", "ld.global.nc.L1::no_allocate", "memory")
+WORD_LOADS(load_once, u64, "l", "ld.global.L1::no_allocate")
 /* From the L2, where other blocks' stores can be seen. */
-WORD_LOADS(load_coherent, u64, "l", "ld.global.cg", "memory")
-WORD_LOADS(load_shared, u32, "r", "ld.shared", "memory")
+WORD_LOADS(load_coherent, u64, "l", "ld.global.cg")
+WORD_LOADS(load_shared, u32, "r", "ld.shared")
 #undef WORD_LOADS
+#undef GUARDED
 
 #define WORD_STORES(name, address_type, constraint, spelling)                                      \
     template <int Count>                                                                           \
@@ -267,6 +293,13 @@ DEVICE void store_u16(u64 address, u16 value)
 DEVICE void sync_block()
 {
     asm volatile("bar.sync 0;" ::: "memory");
+}
+
+/* A barrier among `Threads` of the block's threads. */
+template <u32 Threads>
+DEVICE void sync_group(u32 barrier)
+{
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
 }
 
 /* A barrier that also tells every thread whether any of them passed true. */

@@ -1,0 +1,64 @@
+/* The skeleton that all matmul kernels share, and the macro that makes a decoder's module.
+ * The contract is in ref/matmul.h. */
+#pragma once
+
+#include "cuda/matmul/dequant.cuh"
+#include "cuda/matmul/epilogue.cuh"
+#include "cuda/matmul/mma.cuh"
+#include "cuda/matmul/simt.cuh"
+#include "cuda/matmul/tilings.h"
+
+DEVICE u32 broadcast_from_first_thread(u32 value)
+{
+    if (thread_index() == 0)
+        store_shared<1>(shared_base(), {value});
+    sync_block();
+    value = load_shared<1>(shared_base())[0];
+    sync_block();
+    return value;
+}
+
+/* A grid smaller than the work is persistent: each block starts on its own item and takes further
+ * ones from a counter. Every item draws one ticket, so the last draw returns the counter to 0. */
+template <template <class, class> class Engine, class Format, class Shape>
+DEVICE void run_matmul(const t4_matmul_params &p)
+{
+    using Loop = Engine<Format, Shape>;
+    /* Short kernels cannot afford to wait for the bias at the end; long ones need the registers. */
+    constexpr bool fetch_early = Shape::ROWS * Shape::TILES <= 16;
+    Format format(p.w, Shape::lane());
+    if (block_index() == 0 && thread_index() == 0)
+        raise_flags(p.y.flags, p.known_flags);
+    for (u32 item = block_index(); item < p.items;) {
+        Work work = locate<Shape>(p, item);
+        Epilogue<Shape, Loop::NORMALISED> epilogue{p, work};
+        if (fetch_early)
+            epilogue.fetch_constants();
+        Loop loop(p, work, format);
+        loop.accumulate();
+        if (!fetch_early)
+            epilogue.fetch_constants();
+        bool persistent = grid_size() < p.items;
+        u32 ticket = persistent && thread_index() == 0 ? atomic_count(p.counters, p.items - 1) : 0;
+        epilogue.run(loop);
+        if (!persistent)
+            return;
+        item = grid_size() + broadcast_from_first_thread(ticket);
+    }
+}
+
+#define MATMUL_KERNEL(name, engine, rows, tiles, warps_m, warps_n, ways, round, ahead, held, pass, \
+                      threads, blocks)                                                             \
+    KERNEL(threads, blocks) matmul_##name(const t4_matmul_params p)                                \
+    {                                                                                              \
+        run_matmul<engine, ModuleFormat,                                                           \
+                   Tiling<rows, tiles, warps_m, warps_n, ways, round, ahead, held, pass>>(p);      \
+    }
+
+#define DEFINE_MODULE(...)                                                                         \
+    using ModuleFormat = __VA_ARGS__;                                                              \
+    T4_TILINGS(MATMUL_KERNEL)                                                                      \
+    KERNEL(T4_DEQUANT_THREADS, 1) dequant(const t4_dequant_params p)                               \
+    {                                                                                              \
+        run_dequant<ModuleFormat>(p);                                                              \
+    }

@@ -1,0 +1,63 @@
+/* The kernels' parameters, as the plans fill them in. */
+#ifndef T4_CUDA_MATMUL_PARAMS_H
+#define T4_CUDA_MATMUL_PARAMS_H
+
+#include "cuda/matmul/packed.h"
+
+/* t4_dtype's values; device code includes no system header, and so not that one. */
+enum {
+    T4_KERNEL_F16,
+    T4_KERNEL_BF16,
+    T4_KERNEL_F32
+};
+
+typedef struct t4_output_params {
+    unsigned long long values;
+    unsigned long long flags; /* a word to OR into, or 0 */
+    unsigned dtype;
+} t4_output_params;
+
+typedef struct t4_matmul_params {
+    t4_packed w;
+    t4_output_params y;
+    unsigned long long x;           /* [planes][m][w.columns] */
+    unsigned long long x_exponents; /* s32 [m], or 0 */
+    unsigned long long partials;    /* f32 [splits][m][32 w.tiles] */
+    unsigned long long counters;    /* the next item, then each output tile's finished splits */
+    unsigned x_dtype;
+    unsigned planes;
+    unsigned m;
+    unsigned splits;
+    unsigned split_steps;
+    unsigned tiles_m; /* output tiles */
+    unsigned tiles_n;
+    unsigned items; /* output tiles x splits */
+    unsigned known_flags;
+} t4_matmul_params;
+
+typedef struct t4_dequant_params {
+    t4_packed w;
+    t4_output_params out;
+} t4_dequant_params;
+
+typedef struct t4_stage_params {
+    unsigned long long x;
+    unsigned long long staged;
+    unsigned long long exponents; /* 0: copy the values as they are */
+    unsigned long long inputs;
+    unsigned long long flags;
+    unsigned dtype;
+    unsigned planes;
+    unsigned m;
+    unsigned k;
+    unsigned columns;
+} t4_stage_params;
+
+enum {
+    T4_PLANE_BITS = 11, /* an f16's precision: each plane of x holds this many more */
+    T4_STAGE_THREADS = 512,
+    T4_DEQUANT_THREADS = 256,
+    T4_DEQUANT_STEPS = 8, /* for each block */
+};
+
+#endif

@@ -1,0 +1,172 @@
+#include "cuda/matmul/plan.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "cuda/matmul/params.h"
+#include "cuda/matmul/tilings.h"
+
+_Static_assert((int)T4_KERNEL_F16 == T4_F16 && (int)T4_KERNEL_BF16 == T4_BF16 &&
+                   (int)T4_KERNEL_F32 == T4_F32,
+               "kernels take a t4_dtype as it is");
+
+#define PATH_OF_Simt T4_PATH_SIMT
+#define PATH_OF_Mma T4_PATH_MMA
+#define TILING(name, engine, rows, tiles, warps_m, warps_n, ways, round, ahead, held, pass,        \
+               threads, blocks)                                                                    \
+    {"matmul_" #name, PATH_OF_##engine, rows, tiles, warps_m, warps_n, ways, round, pass, threads, \
+     blocks},
+const t4_tiling t4_tilings[] = {T4_TILINGS(TILING)};
+const int t4_tiling_count = T4_COUNT(t4_tilings);
+
+/* A 70 W card slows its clock under load, so prefill runs few, large warps. */
+static int occupancy_cap(const t4_matmul_options *options)
+{
+    return options->occupancy_percent ? options->occupancy_percent : options->m >= 2048 ? 25 : 75;
+}
+
+/* The first that holds the whole batch, or else the last that can sum in that order. */
+const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path, int ways)
+{
+    const t4_tiling *chosen = NULL;
+    for (const t4_tiling *tiling = t4_tilings; tiling < t4_tilings + t4_tiling_count; tiling++) {
+        if (tiling->path != path || (tiling->ways && tiling->ways != ways))
+            continue;
+        if (!tiling->ways && chosen && chosen->ways)
+            continue;
+        chosen = tiling;
+        if (tiling->rows * tiling->warps_m >= options->m)
+            break;
+    }
+    assert(chosen);
+    return chosen;
+}
+
+static int shared_bytes(const t4_tiling *tiling, int ways)
+{
+    int teams = tiling->warps_m * ways;
+    int stages = tiling->ways ? 2 * teams * tiling->round * tiling->rows * 2 * T4_STEP_COLUMNS : 0;
+    int sums = teams * tiling->pass * tiling->warps_n * tiling->tiles * T4_TILE_ROWS * 4;
+    return (int)t4_max(stages, sums);
+}
+
+/* As many as a T4's SM holds, within the cap, and at least one. */
+static int64_t blocks_per_sm(const t4_matmul_grid *grid, int cap_percent)
+{
+    int by_registers = grid->tiling->threads * grid->tiling->blocks / grid->threads;
+    int by_cap = T4_SM_THREADS * cap_percent / 100 / grid->threads;
+    return t4_max(1, t4_min(t4_min(by_registers, by_cap), T4_SM_SHARED_BYTES / grid->shared_bytes));
+}
+
+t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_options *options,
+                                   const t4_target *target, const t4_tiling *tiling, int ways,
+                                   int64_t split_steps)
+{
+    t4_matmul_grid grid = {
+        .tiling = tiling,
+        .ways = ways,
+        .split_steps = split_steps,
+        .splits = t4_ceil_div(packing->layout.steps, split_steps),
+        .tiles_m = t4_ceil_div(options->m, tiling->rows * tiling->warps_m),
+        .tiles_n = t4_ceil_div(packing->layout.tiles, tiling->tiles * tiling->warps_n),
+        .threads = 32 * tiling->warps_m * tiling->warps_n * ways,
+        .shared_bytes = shared_bytes(tiling, ways),
+    };
+    grid.items = grid.tiles_m * grid.tiles_n * grid.splits;
+    grid.resident_blocks = target->sms * blocks_per_sm(&grid, occupancy_cap(options));
+    grid.blocks = options->plain_grid ? grid.items : t4_min(grid.items, grid.resident_blocks);
+    return grid;
+}
+
+static t4_packed place(const t4_packing *packing, t4_address base)
+{
+    t4_packed w = packing->layout;
+    w.codes = base;
+    unsigned long long *arrays[] = {&w.scales,    &w.bytes, &w.table,
+                                    &w.exponents, &w.bias,  &w.inputs};
+    for (size_t i = 0; i < T4_COUNT(arrays); i++)
+        *arrays[i] += *arrays[i] ? base : 0;
+    return w;
+}
+
+/* Points the matmul at a staged copy of x, if it cannot read the caller's. */
+static t4_status plan_staging(t4_matmul_params *p, t4_path path, const t4_workspace *workspace,
+                              t4_plan *plan, t4_error *error)
+{
+    bool as_planes = path == T4_PATH_MMA && p->x_dtype != T4_F16;
+    if (!as_planes && !p->w.inputs && p->w.columns == p->w.k)
+        return T4_OK;
+    p->planes = as_planes && p->x_dtype == T4_F32 ? 3 : 1;
+    size_t element_size = as_planes ? 2 * p->planes : t4_dtype_size((t4_dtype)p->x_dtype);
+    t4_stage_params stage = {.x = p->x,
+                             .inputs = p->w.inputs,
+                             .flags = p->y.flags,
+                             .dtype = p->x_dtype,
+                             .planes = p->planes,
+                             .m = p->m,
+                             .k = p->w.k,
+                             .columns = p->w.columns};
+    p->x = stage.staged = t4_plan_scratch(plan, workspace, element_size * p->m * p->w.columns);
+    if (as_planes)
+        p->x_exponents = stage.exponents = t4_plan_scratch(plan, workspace, 4 * (size_t)p->m);
+    t4_launch launch = {T4_STAGE_MODULE,
+                        as_planes ? "stage_planes" : "stage_gather",
+                        {p->m},
+                        T4_STAGE_THREADS,
+                        4 * T4_STAGE_THREADS / 32};
+    return t4_plan_launch(plan, &launch, &stage, sizeof stage, error);
+}
+
+t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *options,
+                         const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
+                         const t4_workspace *workspace, t4_plan *plan, t4_error *error)
+{
+    if (grid->items == 0)
+        return T4_OK;
+    if (grid->items > INT32_MAX)
+        return T4_BAD_INPUT(error,
+                            "M = %" PRId64 " makes more than 2^31 output tiles; split the batch",
+                            options->m);
+    t4_path path = grid->tiling->path;
+    t4_matmul_params p = {
+        .w = place(packing, buffers->packed),
+        .y = {buffers->y, buffers->flags, options->y_dtype},
+        .x = buffers->x,
+        .counters = workspace->counters,
+        .x_dtype = options->x_dtype,
+        .planes = 1,
+        .m = (unsigned)options->m,
+        .splits = (unsigned)grid->splits,
+        .split_steps = (unsigned)grid->split_steps,
+        .tiles_m = (unsigned)grid->tiles_m,
+        .tiles_n = (unsigned)grid->tiles_n,
+        .items = (unsigned)grid->items,
+        .known_flags =
+            path == T4_PATH_MMA && packing->mma_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0,
+    };
+    plan->uses_counters = true;
+    T4_TRY(plan_staging(&p, path, workspace, plan, error));
+    if (p.splits > 1) {
+        assert(4 * (1 + p.items / p.splits) <= T4_COUNTER_BYTES);
+        p.partials =
+            t4_plan_scratch(plan, workspace, (size_t)4 * p.splits * p.m * T4_TILE_ROWS * p.w.tiles);
+    }
+    t4_launch launch = {packing->module,
+                        grid->tiling->kernel,
+                        {(uint32_t)grid->blocks},
+                        (uint32_t)grid->threads,
+                        (uint32_t)grid->shared_bytes};
+    return t4_plan_launch(plan, &launch, &p, sizeof p, error);
+}
+
+t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype,
+                          const t4_matmul_buffers *buffers, t4_plan *plan, t4_error *error)
+{
+    t4_dequant_params p = {place(packing, buffers->packed), {buffers->y, buffers->flags, dtype}};
+    uint32_t blocks = p.w.tiles * (uint32_t)t4_ceil_div(p.w.steps, T4_DEQUANT_STEPS);
+    /* The shared memory goes unused: it holds a larger GPU to a T4's 1,024 threads an SM. */
+    t4_launch launch = {packing->module, "dequant", {blocks}, T4_DEQUANT_THREADS, 0};
+    return t4_plan_launch(plan, &launch, &p, sizeof p, error);
+}

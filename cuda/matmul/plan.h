@@ -1,0 +1,61 @@
+/* Launch plans of the matmul and of dequantisation. */
+#ifndef T4_CUDA_MATMUL_PLAN_H
+#define T4_CUDA_MATMUL_PLAN_H
+
+#include "cuda/matmul/packed.h"
+#include "cuda/plan.h"
+#include "t4twin/matmul.h"
+
+#define T4_STAGE_MODULE "matmul/stage"
+
+/* A packed layer. Its addresses are offsets into one block of memory, which the codes begin. */
+typedef struct t4_packing {
+    t4_packed layout;
+    size_t bytes;
+    char module[32]; /* its decoder's */
+    bool mma_loses_bits;
+} t4_packing;
+
+/* A row of tilings.h. */
+typedef struct t4_tiling {
+    const char *kernel;
+    t4_path path;
+    int rows, tiles, warps_m, warps_n, ways, round, pass, threads, blocks;
+} t4_tiling;
+
+extern const t4_tiling t4_tilings[];
+extern const int t4_tiling_count;
+
+/* How one call is spread over the GPU. The contract dictates the ways and the splits. */
+typedef struct t4_matmul_grid {
+    const t4_tiling *tiling;
+    int ways;
+    int64_t split_steps;
+    int64_t splits;
+    int64_t tiles_m, tiles_n;
+    int64_t items; /* output tiles x splits */
+    int threads;
+    int shared_bytes;
+    int64_t resident_blocks; /* on the whole GPU */
+    int64_t blocks;
+} t4_matmul_grid;
+
+typedef struct t4_matmul_buffers {
+    t4_address packed, x, y, flags;
+} t4_matmul_buffers;
+
+const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path, int ways);
+
+t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_options *options,
+                                   const t4_target *target, const t4_tiling *tiling, int ways,
+                                   int64_t split_steps);
+
+t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *options,
+                         const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
+                         const t4_workspace *workspace, t4_plan *plan, t4_error *error);
+
+/* Writes W to buffers->y. */
+t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype,
+                          const t4_matmul_buffers *buffers, t4_plan *plan, t4_error *error);
+
+#endif

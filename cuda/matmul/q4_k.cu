@@ -1,0 +1,4 @@
+/* GGUF Q4_K. */
+#include "cuda/matmul/matmul.cuh"
+
+DEFINE_MODULE(Q4K)

@@ -1,0 +1,149 @@
+/* Stages x where the matmul cannot read it in place: gathers it into the packing's column order,
+ * pads its rows, and turns bf16 or f32 into the MMA path's f16 planes. One block takes a row. */
+#include "cuda/matmul/output.cuh"
+
+namespace
+{
+
+struct Row {
+    const t4_stage_params &p;
+    u64 values;
+
+    DEVICE u32 bits(u32 input) const
+    {
+        if (input >= p.k)
+            return 0;
+        return p.dtype == T4_KERNEL_F32 ? load<1>(values + 4 * (u64)input)[0]
+                                        : load_u16(values + 2 * (u64)input);
+    }
+
+    DEVICE u32 input_of(u32 column) const
+    {
+        return p.inputs ? load<1>(p.inputs + 4 * (u64)column)[0] : column;
+    }
+
+    /* An octet's bit patterns; with vector loads if the row is aligned and in order. */
+    DEVICE Words<T4_OCTET> octet(u32 column) const
+    {
+        Words<T4_OCTET> all;
+        if (p.inputs || p.k % T4_OCTET) {
+            UNROLL for (int i = 0; i < T4_OCTET; i++) all[i] = bits(input_of(column + i));
+        } else if (p.dtype == T4_KERNEL_F32) {
+            Words<4> halves[2] = {load<4>(values + 4 * (u64)column),
+                                  load<4>(values + 4 * (u64)column + 16)};
+            UNROLL for (int i = 0; i < T4_OCTET; i++) all[i] = halves[i / 4][i % 4];
+        } else {
+            Words<4> pairs = load<4>(values + 2 * (u64)column);
+            UNROLL for (int i = 0; i < T4_OCTET; i++) all[i] = half_of(pairs[i / 2], i % 2);
+        }
+        return all;
+    }
+
+    DEVICE float value(u32 pattern) const
+    {
+        return as_float(p.dtype == T4_KERNEL_F32 ? pattern : pattern << 16);
+    }
+};
+
+DEVICE Words<4> narrow(const Words<T4_OCTET> &halves)
+{
+    Words<4> pairs;
+    UNROLL for (int i = 0; i < 4; i++) pairs[i] = pair_of(halves[2 * i], halves[2 * i + 1]);
+    return pairs;
+}
+
+DEVICE bool is_finite(float value)
+{
+    return (as_bits(value) & 0x7f800000) != 0x7f800000;
+}
+
+DEVICE u32 warp_largest(u32 value)
+{
+    UNROLL for (u32 partner = WARP / 2; partner; partner /= 2) value =
+        larger(value, shuffle_xor(value, partner));
+    return value;
+}
+
+/* The contract's d: the row's largest finite value times 2^-d lies in [2^14, 2^15). */
+DEVICE int row_exponent(const Row &row)
+{
+    u32 largest = 0;
+    for (u32 column = T4_OCTET * thread_index(); column < row.p.columns;
+         column += T4_OCTET * T4_STAGE_THREADS) {
+        Words<T4_OCTET> octet = row.octet(column);
+        UNROLL for (int i = 0; i < T4_OCTET; i++) if (is_finite(row.value(octet[i]))) largest =
+            larger(largest, as_bits(row.value(octet[i])) >> 23 & 0xff);
+    }
+    largest = warp_largest(largest);
+    if (thread_index() % WARP == 0)
+        store_shared<1>(shared_base() + 4 * (thread_index() / WARP), {largest});
+    sync_block();
+    largest = warp_largest(
+        load_shared<1>(shared_base() + 4 * (thread_index() % (T4_STAGE_THREADS / WARP)))[0]);
+    return (int)larger(largest, 15) - 127 - 14;
+}
+
+/* Writes an octet's planes, the least significant first, and says whether bits were left over. */
+DEVICE bool split_into_planes(const Row &row, u32 column, int exponent)
+{
+    const t4_stage_params &p = row.p;
+    Words<T4_OCTET> octet = row.octet(column);
+    float rest[T4_OCTET];
+    bool lost = false;
+    UNROLL for (int i = 0; i < T4_OCTET; i++)
+    {
+        rest[i] = mul(row.value(octet[i]), power_of_two(-exponent));
+        lost |= rest[i] == 0 && row.value(octet[i]) != 0;
+    }
+    NO_UNROLL for (u32 plane = p.planes; plane--;)
+    {
+        Words<T4_OCTET> halves;
+        UNROLL for (int i = 0; i < T4_OCTET; i++)
+        {
+            halves[i] = f32_to_f16_toward_zero(rest[i]);
+            rest[i] = is_finite(rest[i])
+                          ? mul(sub(rest[i], f16_to_f32(halves[i])), 1 << T4_PLANE_BITS)
+                          : 0;
+        }
+        store(p.staged + 2 * ((u64)(plane * p.m + block_index()) * p.columns + column),
+              narrow(halves));
+    }
+    UNROLL for (int i = 0; i < T4_OCTET; i++) lost |= rest[i] != 0;
+    return lost;
+}
+
+DEVICE Row row_of_block(const t4_stage_params &p)
+{
+    return {p, p.x + (u64)block_index() * p.k * (p.dtype == T4_KERNEL_F32 ? 4 : 2)};
+}
+
+} // namespace
+
+KERNEL(T4_STAGE_THREADS, 1) stage_planes(const t4_stage_params p)
+{
+    Row row = row_of_block(p);
+    int exponent = row_exponent(row);
+    if (thread_index() == 0)
+        store<1>(p.exponents + 4 * (u64)block_index(), {(u32)exponent});
+    bool lost = false;
+    for (u32 column = T4_OCTET * thread_index(); column < p.columns;
+         column += T4_OCTET * T4_STAGE_THREADS)
+        lost |= split_into_planes(row, column, exponent);
+    raise_flags(p.flags, lost ? T4_FLAG_INPUT_UNDERFLOW : 0);
+}
+
+KERNEL(T4_STAGE_THREADS, 1) stage_gather(const t4_stage_params p)
+{
+    Row row = row_of_block(p);
+    for (u32 column = T4_OCTET * thread_index(); column < p.columns;
+         column += T4_OCTET * T4_STAGE_THREADS) {
+        Words<T4_OCTET> octet = row.octet(column);
+        u64 index = (u64)block_index() * p.columns + column;
+        if (p.dtype != T4_KERNEL_F32) {
+            store(p.staged + 2 * index, narrow(octet));
+            continue;
+        }
+        store<4>(p.staged + 4 * index, {octet[0], octet[1], octet[2], octet[3]});
+        store<4>(p.staged + 4 * index + 16, {octet[4], octet[5], octet[6], octet[7]});
+    }
+}

@@ -1,0 +1,4 @@
+/* INT8 with zero points. */
+#include "cuda/matmul/matmul.cuh"
+
+DEFINE_MODULE(Grouped<UnsignedCodes<8>, true>)

@@ -1,0 +1,75 @@
+/* Quantised layers on a device: Y[M,N] = X[M,K] W^T + bias, and W itself.
+ * docs/matmul.md gives the contracts, the precision and the ranges. */
+#ifndef T4TWIN_MATMUL_H
+#define T4TWIN_MATMUL_H
+
+#include "t4twin/device.h"
+#include "t4twin/flags.h"
+#include "t4twin/weights.h"
+
+/* The version of the contracts that say what each output bit is. */
+#define T4_MATMUL_CONTRACT 1
+
+typedef struct t4_layer t4_layer;
+
+typedef struct t4_layer_size {
+    t4_format format;
+    int64_t n;
+    int64_t k;
+    size_t device_bytes;
+} t4_layer_size;
+
+typedef enum t4_path {
+    T4_PATH_AUTO,
+    T4_PATH_SIMT, /* f32 fused multiply-adds: the same bits on every GPU */
+    T4_PATH_MMA,  /* tensor cores, with f32 sums */
+} t4_path;
+
+/* Zeros are the defaults. */
+typedef struct t4_matmul_options {
+    int64_t m;
+    t4_dtype x_dtype; /* f16, bf16 or f32 */
+    t4_dtype y_dtype;
+    t4_path path;
+    bool batch_invariant; /* a row's bits depend neither on M nor on the other rows */
+    /* The launch policy, which changes no bit. */
+    int occupancy_percent; /* a cap on resident threads, as a share of 1,024 an SM */
+    bool plain_grid;       /* a block for each output tile, in place of a persistent grid */
+} t4_matmul_options;
+
+typedef struct t4_matmul_info {
+    t4_path path; /* never auto */
+    size_t scratch_bytes;
+    char explanation[512]; /* why that path, and what is launched */
+} t4_matmul_info;
+
+T4_API const char *t4_matmul_path_name(t4_path path);
+T4_API t4_status t4_matmul_path_parse(const char *name, t4_path *path, t4_error *error);
+
+/* Checks and repacks the weights, which need not outlive the call, and loads their kernels. */
+T4_API t4_status t4_layer_create(t4_device *device, const t4_weights *weights, t4_layer **layer,
+                                 t4_error *error);
+T4_API void t4_layer_destroy(t4_layer *layer);
+T4_API t4_layer_size t4_layer_describe(const t4_layer *layer);
+
+T4_API t4_status t4_matmul_describe(const t4_layer *layer, const t4_matmul_options *options,
+                                    t4_matmul_info *info, t4_error *error);
+
+/* Arrays are row-major and aligned to 16 bytes. `flags` is 0, or a word that t4twin/flags.h's bits
+ * are ORed into. On a GPU these only queue work on the workspace's stream: they allocate no device
+ * memory and never wait, so a CUDA graph can capture them. */
+T4_API t4_status t4_matmul(const t4_layer *layer, const t4_matmul_options *options, t4_address x,
+                           t4_address y, t4_address flags, const t4_workspace *workspace,
+                           t4_error *error);
+
+/* W as [N,K], rounded once from its f32 value. It needs no scratch space. */
+T4_API t4_status t4_dequant(const t4_layer *layer, t4_dtype dtype, t4_address out, t4_address flags,
+                            const t4_workspace *workspace, t4_error *error);
+
+/* The same on host arrays: these allocate, copy and wait. `flags` may be NULL; else it is set. */
+T4_API t4_status t4_matmul_host(const t4_layer *layer, const t4_matmul_options *options,
+                                const void *x, void *y, uint32_t *flags, t4_error *error);
+T4_API t4_status t4_dequant_host(const t4_layer *layer, t4_dtype dtype, void *out, uint32_t *flags,
+                                 t4_error *error);
+
+#endif

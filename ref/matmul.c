@@ -1,0 +1,82 @@
+/* What the matmul's two paths share: the columns and the order of summation. */
+#include "ref/matmul.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "ref/weights.h"
+
+t4_status t4_ref_list_columns(const t4_weights *weights, t4_ref_columns *columns, t4_error *error)
+{
+    int64_t k = weights->k;
+    int64_t size = t4_format_is_table(weights->format) ? k : t4_min(weights->group_size, k);
+    int64_t groups = t4_ceil_div(k, size);
+    const int32_t *index = weights->group_index;
+    /* First each group's number of inputs, then its next free column. */
+    int64_t *next = calloc((size_t)groups, sizeof *next);
+    if (!next)
+        return T4_NO_MEMORY(error, "a layer's groups");
+    for (int64_t i = 0; i < k; i++)
+        next[index ? index[i] : i / size]++;
+    int64_t start = 0, end = 0;
+    for (int64_t group = 0; group < groups; group++) {
+        int64_t members = next[group];
+        next[group] = start;
+        end = members ? start + members : end;
+        start += t4_round_up(members, t4_round_up(size, 16));
+    }
+    columns->steps = t4_ceil_div(end, 64);
+    columns->inputs = malloc((size_t)t4_max(1, 64 * columns->steps) * sizeof *columns->inputs);
+    for (int64_t i = 0; columns->inputs && i < 64 * columns->steps; i++)
+        columns->inputs[i] = -1;
+    for (int64_t i = 0; columns->inputs && i < k; i++)
+        columns->inputs[next[index ? index[i] : i / size]++] = (int32_t)i;
+    free(next);
+    return columns->inputs ? T4_OK : T4_NO_MEMORY(error, "a layer's columns");
+}
+
+/* Enough warps to keep memory busy, each with a few steps to do. */
+static int decode_ways(int64_t n, int64_t steps)
+{
+    int ways = 16;
+    while (ways > 2 && (ways * t4_ceil_div(n, 32) > 2048 || 2 * ways > steps))
+        ways /= 2;
+    return ways;
+}
+
+/* About 128 blocks, which is three waves of a T4, of at least 16 steps each. */
+static int64_t split_steps(int64_t blocks, int64_t steps)
+{
+    int64_t splits = t4_max(1, t4_min(t4_min(128 / blocks, steps / 16), 8));
+    return t4_round_up(t4_ceil_div(steps, splits), 8);
+}
+
+t4_matmul_order t4_ref_matmul_order(t4_path path, bool batch_invariant, int64_t m, int64_t n,
+                                    int64_t steps)
+{
+    if (path == T4_PATH_SIMT)
+        return (t4_matmul_order){path, decode_ways(n, steps), steps};
+    if (batch_invariant)
+        return (t4_matmul_order){path, 4, steps};
+    if (m <= 8)
+        return (t4_matmul_order){path, decode_ways(n, steps), steps};
+    if (m <= 32)
+        return (t4_matmul_order){path, 4, split_steps(t4_ceil_div(n, 128), steps)};
+    if (m <= 64)
+        return (t4_matmul_order){path, 2, split_steps(t4_ceil_div(n, 128), steps)};
+    return (t4_matmul_order){path, 1,
+                             split_steps(t4_ceil_div(m, 128) * t4_ceil_div(n, 256), steps)};
+}
+
+t4_status t4_ref_matmul(const t4_ref_matmul_call *call, uint32_t *flags, t4_error *error)
+{
+    if (call->m == 0)
+        return T4_OK;
+    t4_ref_columns columns;
+    T4_TRY(t4_ref_list_columns(call->weights, &columns, error));
+    bool done = call->order.path == T4_PATH_SIMT ? t4_ref_matmul_simt(call, &columns, flags)
+                                                 : t4_ref_matmul_mma(call, &columns, flags);
+    free(columns.inputs);
+    return done ? T4_OK : T4_NO_MEMORY(error, "the matmul's twin");
+}

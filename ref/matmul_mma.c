@@ -1,0 +1,187 @@
+/* The twin of the MMA path. The contract is in matmul.h. It works on 16 outputs and 8 rows of x
+ * at a time, only because the vectorised instruction in ref/isa is that size. */
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "ref/dequant.h"
+#include "ref/element.h"
+#include "ref/isa/mma.h"
+#include "ref/matmul.h"
+#include "ref/weights.h"
+
+enum {
+    OUTPUTS = 16,
+    ROWS = 8,
+    SUMS = OUTPUTS * ROWS
+};
+
+/* The place of a column in an operand stored as [instruction][`rows` rows][8]. */
+static int64_t operand_index(int64_t column, int64_t row, int rows)
+{
+    int64_t instruction = 8 * (column / 64) + column % 16 / 2;
+    return (instruction * rows + row) * 8 + 2 * (column % 64 / 16) + column % 2;
+}
+
+/* The least e from `lowest` up for which value < 2^(bits + e). */
+static int exponent_to_fit(float value, int bits, int lowest)
+{
+    return value == 0 ? lowest : (int)t4_max(lowest, ilogbf(value) + 1 - bits);
+}
+
+int t4_ref_row_exponent(const t4_weights *weights, int64_t n)
+{
+    return exponent_to_fit(t4_ref_largest_scale(weights, n),
+                           16 - t4_ref_code_range(weights->format), -90);
+}
+
+static float power_of_two(int exponent)
+{
+    return t4_f32_from_bits((uint32_t)(exponent + 127) << 23);
+}
+
+uint16_t t4_ref_mma_weight(float weight, int exponent, bool *lost_bits)
+{
+    double scaled = (double)weight * power_of_two(-exponent);
+    uint16_t rounded = t4_f32_to_f16((float)scaled);
+    if (fabs(scaled) < 0x1p-14 && t4_f16_to_f32(rounded) != scaled)
+        *lost_bits = true;
+    return rounded;
+}
+
+typedef struct activations {
+    int planes;
+    int64_t block_size; /* of 8 rows in one plane */
+    uint16_t *values;   /* [blocks of 8 rows][planes, the first first][block_size] */
+    int *exponents;     /* the contract's d */
+} activations;
+
+static uint16_t truncate_to_f16(double value)
+{
+    uint16_t nearest = t4_f64_to_f16(value);
+    return nearest - (fabs((double)t4_f16_to_f32(nearest)) > fabs(value));
+}
+
+static int activation_exponent(const t4_ref_matmul_call *call, int64_t m)
+{
+    float largest = 0;
+    for (int64_t k = 0; k < call->weights->k; k++) {
+        float value = t4_ref_load(call->x, call->x_dtype, m * call->weights->k + k);
+        largest = isfinite(value) ? fmaxf(largest, fabsf(value)) : largest;
+    }
+    return call->x_dtype == T4_F16 ? 0 : exponent_to_fit(largest, 15, -126);
+}
+
+static uint32_t cut_row(const t4_ref_matmul_call *call, const t4_ref_columns *columns, int64_t m,
+                        const activations *x)
+{
+    uint32_t flags = 0;
+    x->exponents[m] = activation_exponent(call, m);
+    uint16_t *block = x->values + m / ROWS * x->planes * x->block_size;
+    for (int64_t column = 0; column < 64 * columns->steps; column++) {
+        if (columns->inputs[column] < 0)
+            continue;
+        double rest =
+            t4_ref_load(call->x, call->x_dtype, m * call->weights->k + columns->inputs[column]);
+        rest *= power_of_two(-x->exponents[m]);
+        for (int plane = 0; plane < x->planes; plane++) {
+            uint16_t part = truncate_to_f16(rest);
+            block[plane * x->block_size + operand_index(column, m % ROWS, ROWS)] = part;
+            rest = isfinite(rest) ? (rest - t4_f16_to_f32(part)) * 0x1p11 : 0;
+        }
+        flags |= rest != 0 ? T4_FLAG_INPUT_UNDERFLOW : 0;
+    }
+    return flags;
+}
+
+static void add_chain(const t4_ref_matmul_call *call, const uint16_t *v, const activations *x,
+                      int64_t block, int64_t first_step, int64_t end_step, float total[SUMS])
+{
+    uint32_t sums[SUMS] = {0};
+    for (int plane = x->planes - 1; plane >= 0; plane--) {
+        const uint16_t *b = x->values + (block * x->planes + plane) * x->block_size;
+        for (int64_t step = first_step; step < end_step; step += call->order.ways)
+            for (int64_t j = 8 * step; j < 8 * step + 8; j++)
+                t4_mma_m16n8k8_f32(call->arch, v + j * OUTPUTS * 8, b + j * ROWS * 8, sums);
+        for (int i = 0; plane > 0 && i < SUMS; i++)
+            sums[i] = t4_f32_bits(t4_f32_from_bits(sums[i]) * 0x1p-11f);
+    }
+    for (int i = 0; i < SUMS; i++)
+        total[i] += t4_f32_from_bits(sums[i]);
+}
+
+static void add_splits(const t4_ref_matmul_call *call, int64_t steps, const uint16_t *v,
+                       const activations *x, int64_t block, float total[SUMS])
+{
+    for (int64_t first = 0; first < steps; first += call->order.split_steps) {
+        float split[SUMS] = {0};
+        for (int way = 0; way < call->order.ways; way++)
+            add_chain(call, v, x, block, first + way,
+                      t4_min(steps, first + call->order.split_steps), split);
+        for (int i = 0; i < SUMS; i++)
+            total[i] += split[i];
+    }
+}
+
+/* Outputs `first` to `first` + 15 of every row. `w` and `v` are work space. */
+static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_columns *columns,
+                               const activations *x, int64_t first, float *w, uint16_t *v)
+{
+    const t4_weights *weights = call->weights;
+    int64_t count = t4_min(OUTPUTS, weights->n - first);
+    int exponents[OUTPUTS];
+    bool lost_bits = false;
+    for (int64_t i = 0; i < count; i++) {
+        exponents[i] = t4_ref_row_exponent(weights, first + i);
+        t4_ref_weight_row(weights, first + i, w);
+        for (int64_t column = 0; column < 64 * columns->steps; column++)
+            if (columns->inputs[column] >= 0)
+                v[operand_index(column, i, OUTPUTS)] =
+                    t4_ref_mma_weight(w[columns->inputs[column]], exponents[i], &lost_bits);
+    }
+    uint32_t flags = lost_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0;
+    for (int64_t top = 0; top < call->m; top += ROWS) {
+        float total[SUMS] = {0};
+        add_splits(call, columns->steps, v, x, top / ROWS, total);
+        for (int64_t i = 0; i < count; i++)
+            for (int64_t m = top; m < t4_min(top + ROWS, call->m); m++) {
+                float y = fmaf(total[ROWS * i + m - top] * power_of_two(exponents[i]),
+                               power_of_two(x->exponents[m]), t4_ref_bias(weights, first + i));
+                flags |= t4_ref_store_output(call->y, call->y_dtype, m * weights->n + first + i, y);
+            }
+    }
+    return flags;
+}
+
+bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *columns,
+                       uint32_t *flags)
+{
+    const t4_weights *weights = call->weights;
+    activations x = {.planes = call->x_dtype == T4_F32 ? 3 : 1,
+                     .block_size = 64 * columns->steps * ROWS};
+    x.values =
+        calloc((size_t)(t4_ceil_div(call->m, ROWS) * x.planes * x.block_size), sizeof *x.values);
+    x.exponents = calloc((size_t)call->m, sizeof *x.exponents);
+    uint32_t raised = 0;
+    bool failed = false;
+#pragma omp parallel reduction(|                                                                   \
+                               : raised,                                                           \
+                                 failed) if (call->m * weights->k > (1 << 20) / weights->n)
+    {
+        bool shared_ready = x.values && x.exponents;
+        float *w = malloc((size_t)weights->k * sizeof *w);
+        uint16_t *v = calloc((size_t)(64 * columns->steps * OUTPUTS), sizeof *v);
+        failed = !shared_ready || !w || !v;
+#pragma omp for
+        for (int64_t m = 0; m < call->m; m++)
+            raised |= shared_ready ? cut_row(call, columns, m, &x) : 0;
+#pragma omp for
+        for (int64_t first = 0; first < weights->n; first += OUTPUTS)
+            raised |= failed ? 0 : output_columns(call, columns, &x, first, w, v);
+        free(w);
+        free(v);
+    }
+    free(x.values);
+    free(x.exponents);
+    *flags |= raised;
+    return !failed;
+}
