@@ -3,12 +3,14 @@
 #define T4TWIN_T4TWIN_H
 
 #include "t4twin/array.h"
+#include "t4twin/bench.h"
 #include "t4twin/checkpoint.h"
 #include "t4twin/device.h"
 #include "t4twin/emu.h"
 #include "t4twin/emu_stats.h"
 #include "t4twin/error.h"
 #include "t4twin/flags.h"
+#include "t4twin/matmul.h"
 #include "t4twin/quantize.h"
 #include "t4twin/types.h"
 #include "t4twin/verify.h"

@@ -1,0 +1,118 @@
+/* The emu back end: the PTX emulator, one call at a time. */
+#include "t4twin/emu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "lib/device/device.h"
+
+typedef struct emu_state {
+    t4_emu *emu;
+    pthread_mutex_t lock;
+} emu_state;
+
+t4_emu *t4_device_emulator(t4_device *device)
+{
+    return ((emu_state *)device->state)->emu;
+}
+
+static t4_emu *enter(t4_device *device)
+{
+    pthread_mutex_lock(&((emu_state *)device->state)->lock);
+    return t4_device_emulator(device);
+}
+
+static t4_status leave(t4_device *device, t4_status status)
+{
+    pthread_mutex_unlock(&((emu_state *)device->state)->lock);
+    return status;
+}
+
+static t4_status open_emu(t4_device *device, const t4_device_options *options, t4_error *error)
+{
+    emu_state *state = calloc(1, sizeof *state);
+    if (!state)
+        return T4_NO_MEMORY(error, "the emulator");
+    pthread_mutex_init(&state->lock, NULL);
+    device->state = state;
+    snprintf(device->info.name, sizeof device->info.name, "PTX emulator");
+    uint64_t budget = options->instruction_budget ? options->instruction_budget : UINT64_C(1) << 40;
+    t4_emu_options emu_options = {.arch = options->arch,
+                                  .unchecked = options->unchecked,
+                                  .schedule_seed = options->schedule_seed,
+                                  .instruction_budget = budget};
+    return t4_emu_create(&emu_options, &state->emu, error);
+}
+
+static void close_emu(t4_device *device)
+{
+    emu_state *state = device->state;
+    t4_emu_destroy(state->emu);
+    pthread_mutex_destroy(&state->lock);
+    free(state);
+}
+
+static t4_status alloc_emu(t4_device *device, size_t size, t4_address *address, t4_error *error)
+{
+    return leave(device, t4_emu_alloc(enter(device), size, address, error));
+}
+
+static void release_emu(t4_device *device, t4_address address)
+{
+    leave(device, t4_emu_free(enter(device), address, NULL));
+}
+
+static t4_status write_emu(t4_device *device, t4_address address, const void *bytes, size_t size,
+                           t4_error *error)
+{
+    return leave(device, t4_emu_write(enter(device), address, bytes, size, error));
+}
+
+static t4_status read_emu(t4_device *device, t4_address address, void *bytes, size_t size,
+                          t4_error *error)
+{
+    return leave(device, t4_emu_read(enter(device), address, bytes, size, error));
+}
+
+static t4_status fill_emu(t4_device *device, const t4_fill *fill, void *stream, t4_error *error)
+{
+    (void)stream;
+    return leave(device, t4_emu_fill(enter(device), fill->address, fill->value, fill->size, error));
+}
+
+static t4_status load_emu(t4_device *device, const t4_module_source *source, void **module,
+                          t4_error *error)
+{
+    t4_emu_module *loaded;
+    T4_TRY(leave(device, t4_emu_load(enter(device), source->name, source->ptx, source->ptx_size,
+                                     &loaded, error)));
+    *module = loaded;
+    device->info.modules_from_ptx++;
+    return T4_OK;
+}
+
+static t4_status launch_emu(t4_device *device, void *module, const t4_kernel_call *call,
+                            t4_error *error)
+{
+    t4_emu_launch launch = {.kernel = call->kernel,
+                            .shared_bytes = call->shared_bytes,
+                            .args = call->args,
+                            .arg_count = call->arg_count};
+    memcpy(launch.grid, call->grid, sizeof launch.grid);
+    memcpy(launch.block, call->block, sizeof launch.block);
+    return leave(device, t4_emu_run(enter(device), module, &launch, error));
+}
+
+const t4_backend_calls t4_emu_backend = {
+    .open = open_emu,
+    .close = close_emu,
+    .alloc = alloc_emu,
+    .release = release_emu,
+    .write = write_emu,
+    .read = read_emu,
+    .fill = fill_emu,
+    .load = load_emu,
+    .launch = launch_emu,
+};

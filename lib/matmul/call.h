@@ -1,0 +1,43 @@
+/* One matmul call, from its options to its twin or its plan. Layers and test cases share this. */
+#ifndef T4_LIB_MATMUL_CALL_H
+#define T4_LIB_MATMUL_CALL_H
+
+#include "cuda/matmul/plan.h"
+#include "lib/ops/op.h"
+#include "ref/matmul.h"
+
+/* All that a call's bits and launches depend on, besides the values and the options. */
+typedef struct t4_layer_shape {
+    t4_format format;
+    int64_t n;
+    int64_t steps;
+} t4_layer_shape;
+
+struct t4_layer {
+    t4_device *device;
+    t4_layer_size info;
+    t4_layer_shape shape;
+    t4_weights weights; /* on ref: a copy, whose arrays lie in `memory` */
+    t4_packing packing; /* elsewhere */
+    t4_address memory;
+};
+
+t4_status t4_check_float_dtype(const char *what, t4_dtype dtype, t4_error *error);
+t4_status t4_matmul_check_options(const t4_matmul_options *options, t4_error *error);
+
+t4_matmul_order t4_matmul_order_of(const t4_layer_shape *shape, const t4_matmul_options *options,
+                                   const t4_target *target);
+
+t4_matmul_grid t4_matmul_grid_of(const t4_layer_shape *shape, const t4_packing *packing,
+                                 const t4_matmul_options *options, const t4_target *target);
+
+/* Runs the twin on `rows` rows of x, summing as a call with options->m rows does. */
+t4_status t4_matmul_run_twin(const t4_weights *weights, const t4_layer_shape *shape,
+                             const t4_matmul_options *options, const t4_target *target,
+                             int64_t rows, const void *x, void *y, uint32_t *flags,
+                             t4_error *error);
+
+t4_cost t4_matmul_cost(const t4_packing *packing, const t4_matmul_options *options);
+t4_cost t4_dequant_cost(const t4_packing *packing, t4_dtype dtype);
+
+#endif

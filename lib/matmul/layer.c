@@ -1,0 +1,88 @@
+/* Putting a layer on a device. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "lib/device/device.h"
+#include "lib/matmul/call.h"
+#include "lib/matmul/pack.h"
+#include "lib/weights.h"
+
+static size_t stored_size(const t4_weights_array *array)
+{
+    return *array->data ? (size_t)t4_round_up((int64_t)(array->count * array->element_size), 16)
+                        : 0;
+}
+
+/* The twins read the unpacked weights, so that a wrong repack shows. */
+static t4_status keep_copy(t4_layer *layer, const t4_weights *weights, t4_error *error)
+{
+    t4_ref_columns columns;
+    T4_TRY(t4_ref_list_columns(weights, &columns, error));
+    layer->shape.steps = columns.steps;
+    free(columns.inputs);
+
+    layer->weights = *weights;
+    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
+    t4_weights_list_arrays(&layer->weights, weights->scale_codes != NULL, arrays);
+    for (int i = 0; i < T4_WEIGHTS_ARRAYS; i++)
+        layer->info.device_bytes += stored_size(&arrays[i]);
+    T4_TRY(t4_device_alloc(layer->device, layer->info.device_bytes, &layer->memory, error));
+    t4_address next = layer->memory;
+    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++) {
+        if (!*array->data)
+            continue;
+        T4_TRY(t4_device_write(layer->device, next, *array->data,
+                               array->count * array->element_size, error));
+        *array->data = t4_host_pointer(next);
+        next += stored_size(array);
+    }
+    return T4_OK;
+}
+
+static t4_status upload_packed(t4_layer *layer, const t4_weights *weights, t4_error *error)
+{
+    uint8_t *bytes;
+    t4_status status = t4_pack(weights, &layer->packing, &bytes, error);
+    if (status == T4_OK)
+        status =
+            t4_device_upload(layer->device, bytes, layer->packing.bytes, &layer->memory, error);
+    free(bytes);
+    T4_TRY(status);
+    layer->shape.steps = layer->packing.layout.steps;
+    layer->info.device_bytes = layer->packing.bytes;
+    T4_TRY(t4_device_preload(layer->device, T4_STAGE_MODULE, error));
+    return t4_device_preload(layer->device, layer->packing.module, error);
+}
+
+t4_status t4_layer_create(t4_device *device, const t4_weights *weights, t4_layer **layer,
+                          t4_error *error)
+{
+    *layer = NULL;
+    T4_TRY(t4_weights_check(weights, error));
+    t4_layer *made = malloc(sizeof *made);
+    if (!made)
+        return T4_NO_MEMORY(error, "a layer");
+    *made = (t4_layer){.device = device,
+                       .info = {.format = weights->format, .n = weights->n, .k = weights->k},
+                       .shape = {.format = weights->format, .n = weights->n}};
+    t4_status status = device->info.backend == T4_BACKEND_REF ? keep_copy(made, weights, error)
+                                                              : upload_packed(made, weights, error);
+    if (status == T4_OK)
+        *layer = made;
+    else
+        t4_layer_destroy(made);
+    return status;
+}
+
+void t4_layer_destroy(t4_layer *layer)
+{
+    if (layer)
+        t4_device_free(layer->device, layer->memory);
+    free(layer);
+}
+
+t4_layer_size t4_layer_describe(const t4_layer *layer)
+{
+    return layer->info;
+}

@@ -1,0 +1,32 @@
+/* Test cases of the matmul and dequant rows of the operation table. */
+#ifndef T4_LIB_MATMUL_OPS_H
+#define T4_LIB_MATMUL_OPS_H
+
+#include "lib/matmul/call.h"
+
+/* A case's state. dequant uses only options.y_dtype of the options. */
+typedef struct t4_layer_case {
+    t4_weights weights;
+    t4_packing packing;
+    t4_layer_shape shape;
+    t4_matmul_options options;
+    int sms; /* if not 0, plan for this many, so that a small case makes a persistent grid */
+} t4_layer_case;
+
+enum {
+    T4_BUFFER_PACKED,
+    T4_BUFFER_FLAGS,
+    T4_BUFFER_Y,
+    T4_BUFFER_X
+};
+
+/* Gives the case a state, for its weights and options to be filled in. */
+t4_status t4_layer_case_begin(t4_case *test, t4_layer_case **state, t4_error *error);
+
+/* Packs the weights and adds the buffers. For the matmul, x is then to be filled in. */
+t4_status t4_layer_case_add_buffers(t4_case *test, bool is_matmul, t4_error *error);
+
+t4_status t4_bench_matmul(struct t4_bench *bench, t4_error *error);
+t4_status t4_bench_dequant(struct t4_bench *bench, t4_error *error);
+
+#endif

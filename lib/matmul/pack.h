@@ -1,0 +1,45 @@
+/* Repacking weights into the layout of cuda/matmul/packed.h. */
+#ifndef T4_LIB_MATMUL_PACK_H
+#define T4_LIB_MATMUL_PACK_H
+
+#include "cuda/matmul/plan.h"
+#include "t4twin/weights.h"
+
+/* Chooses a decoder and packs for it. `*bytes` is for the caller to free. */
+t4_status t4_pack(const t4_weights *weights, t4_packing *packing, uint8_t **bytes, t4_error *error);
+
+/* The parts of that, in the files beside this one. */
+
+typedef enum t4_scale_kind {
+    T4_SCALES_F16, /* times 2^-e */
+    T4_SCALES_F32,
+    T4_SCALES_FLAT,
+    T4_SCALES_K_QUANT,
+} t4_scale_kind;
+
+typedef struct t4_packer {
+    const t4_weights *weights;
+    t4_packing *packing;
+    uint8_t *bytes;
+    int8_t *exponents;      /* [n] */
+    int32_t *inputs;        /* [64 steps]: each column's input, or -1 */
+    int32_t *source_groups; /* [groups]: the layer's group behind each packed one, or -1 */
+    t4_scale_kind scale_kind;
+    bool has_zeros;
+    uint8_t code_flip; /* XORed into each code, to make a signed one unsigned */
+} t4_packer;
+
+/* Sets inputs, source_groups and the packing's sizes. Returns whether columns moved. */
+t4_status t4_pack_arrange_columns(t4_packer *packer, bool *reordered, t4_error *error);
+
+void t4_pack_codes(const t4_packer *packer, int64_t tile);
+
+/* Whether all of a row's scales are exact as the f16 decoders want them. */
+bool t4_pack_row_fits_f16(const t4_weights *weights, int64_t n, int exponent);
+
+/* The sizes of the packing's `scales`, `bytes` and `table`, and their contents. */
+void t4_pack_scale_sizes(const t4_packer *packer, size_t sizes[3]);
+void t4_pack_row_scales(const t4_packer *packer, int64_t n);
+void t4_pack_layer_scales(const t4_packer *packer);
+
+#endif

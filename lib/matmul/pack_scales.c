@@ -1,0 +1,126 @@
+/* Laying out scales, zeros and tables as cuda/matmul/decoders.cuh reads them. */
+#include <math.h>
+
+#include "base/util.h"
+#include "lib/matmul/pack.h"
+#include "ref/isa/float.h"
+#include "ref/weights.h"
+
+/* FP8 codes decode to 2^-8 of their value, and their scales make up for it. */
+static float scale_factor(const t4_weights *weights, int exponent)
+{
+    return ldexpf(1, (weights->format == T4_FORMAT_FP8 ? 8 : 0) - exponent);
+}
+
+bool t4_pack_row_fits_f16(const t4_weights *weights, int64_t n, int exponent)
+{
+    int64_t groups = t4_ceil_div(weights->k, weights->group_size);
+    double factor = scale_factor(weights, exponent);
+    for (int64_t i = n * groups; i < (n + 1) * groups; i++)
+        if (t4_f16_to_f32(t4_f32_to_f16((float)(weights->scales[i] * factor))) !=
+            weights->scales[i] * factor)
+            return false;
+    return true;
+}
+
+static size_t flat_blocks(const t4_weights *weights)
+{
+    return (size_t)t4_ceil_div(weights->n * weights->k, weights->group_size);
+}
+
+static size_t flat_scales(const t4_weights *weights)
+{
+    size_t blocks = flat_blocks(weights);
+    return weights->scale_codes ? (blocks + T4_NESTED_BLOCK - 1) / T4_NESTED_BLOCK : blocks;
+}
+
+void t4_pack_scale_sizes(const t4_packer *packer, size_t sizes[3])
+{
+    const t4_weights *weights = packer->weights;
+    const t4_packed *layout = &packer->packing->layout;
+    size_t rows = (size_t)layout->tiles * T4_TILE_ROWS, groups = rows * layout->groups;
+    sizes[0] =
+        (packer->scale_kind == T4_SCALES_F16 || weights->format == T4_FORMAT_Q6_K ? 2 : 4) * groups;
+    sizes[1] = packer->has_zeros ? groups : 0;
+    sizes[2] = t4_format_is_table(weights->format) ? 4 * T4_TABLE_ENTRIES : 0;
+    if (packer->scale_kind == T4_SCALES_K_QUANT)
+        sizes[1] = rows * layout->columns / 16;
+    if (packer->scale_kind == T4_SCALES_FLAT) {
+        sizes[0] = 4 * flat_scales(weights);
+        sizes[1] = weights->scale_codes ? flat_blocks(weights) : 0;
+        sizes[2] += weights->scale_codes ? 4 * 256 : 0;
+    }
+}
+
+void t4_pack_layer_scales(const t4_packer *packer)
+{
+    const t4_weights *weights = packer->weights;
+    const t4_packed *layout = &packer->packing->layout;
+    float *table = (float *)(packer->bytes + layout->table);
+    for (int code = 0; layout->table && code < T4_TABLE_ENTRIES; code++)
+        table[code] = t4_ref_table_value(weights->format, code);
+    if (packer->scale_kind != T4_SCALES_FLAT)
+        return;
+    memcpy(packer->bytes + layout->scales, weights->scales, 4 * flat_scales(weights));
+    if (weights->scale_codes) {
+        memcpy(packer->bytes + layout->bytes, weights->scale_codes, flat_blocks(weights));
+        memcpy(table + T4_TABLE_ENTRIES, weights->scale_map, 256 * sizeof *table);
+    }
+}
+
+/* The index in a [tiles][groups][32 rows] array. */
+static int64_t packed_index(int64_t n, int64_t groups, int64_t group)
+{
+    return (n / T4_TILE_ROWS * groups + group) * T4_TILE_ROWS + n % T4_TILE_ROWS;
+}
+
+static void pack_k_quant_row(const t4_packer *packer, int64_t n)
+{
+    const t4_weights *weights = packer->weights;
+    const t4_packed *layout = &packer->packing->layout;
+    uint16_t *halves = (uint16_t *)(packer->bytes + layout->scales);
+    uint8_t *codes = packer->bytes + layout->bytes;
+    /* Q4_K has a min beside each scale, and half as many groups. */
+    int parts = weights->format == T4_FORMAT_Q4_K ? 2 : 1;
+    int64_t blocks = layout->groups, groups = weights->k / 16 / parts;
+    for (int part = 0; part < parts; part++) {
+        for (int64_t i = 0; i < blocks; i++)
+            halves[parts * packed_index(n, blocks, i) + part] =
+                t4_f32_to_f16((part ? weights->mins : weights->scales)[n * blocks + i]);
+        for (int64_t i = 0; i < groups; i++)
+            codes[parts * packed_index(n, groups, i) + part] =
+                (part ? weights->min_codes : weights->scale_codes)[n * groups + i];
+    }
+}
+
+static void pack_grouped_row(const t4_packer *packer, int64_t n)
+{
+    const t4_weights *weights = packer->weights;
+    const t4_packed *layout = &packer->packing->layout;
+    bool f16 = packer->scale_kind == T4_SCALES_F16;
+    float factor = scale_factor(weights, f16 ? packer->exponents[n] : 0);
+    int64_t first = n * t4_ceil_div(weights->k, weights->group_size);
+    for (int64_t group = 0; group < layout->groups; group++) {
+        if (packer->source_groups[group] < 0)
+            continue;
+        int64_t from = first + packer->source_groups[group];
+        int64_t to = packed_index(n, layout->groups, group);
+        float scale =
+            factor * (layout->table ? t4_ref_absmax(weights, from) : weights->scales[from]);
+        if (f16)
+            ((uint16_t *)(packer->bytes + layout->scales))[to] = t4_f32_to_f16(scale);
+        else
+            ((float *)(packer->bytes + layout->scales))[to] = scale;
+        if (packer->has_zeros)
+            packer->bytes[layout->bytes + to] =
+                weights->zeros ? weights->zeros[from] : packer->code_flip;
+    }
+}
+
+void t4_pack_row_scales(const t4_packer *packer, int64_t n)
+{
+    if (packer->scale_kind == T4_SCALES_K_QUANT)
+        pack_k_quant_row(packer, n);
+    else if (packer->scale_kind != T4_SCALES_FLAT)
+        pack_grouped_row(packer, n);
+}
