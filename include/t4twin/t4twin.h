@@ -5,6 +5,7 @@
 #include "t4twin/array.h"
 #include "t4twin/bench.h"
 #include "t4twin/checkpoint.h"
+#include "t4twin/dense.h"
 #include "t4twin/device.h"
 #include "t4twin/emu.h"
 #include "t4twin/emu_stats.h"
