@@ -15,5 +15,3 @@ $(BUILD)/has/%:
 
 $(LIB_OBJECTS) $(CLI_OBJECTS): | $(BUILD)/has/build
 $(patsubst %.c,$(BUILD)/obj/%.o,$(SUITE_SOURCES) $(TEST_HELPERS)): | $(BUILD)/has/test
-$(BUILD)/ptx/made-by-nvcc: | $(BUILD)/has/nvcc
-$(BUILD)/ptx/made-by-clang: | $(BUILD)/has/clang

@@ -15,13 +15,12 @@ endif
 
 # Changing the compiler rebuilds the PTX.
 COMPILER_STAMP := $(BUILD)/ptx/made-by-$(PTX_COMPILER)
-$(COMPILER_STAMP):
-	@mkdir -p $(@D) && rm -f $(@D)/made-by-* && touch $@
-$(shell test -e $(COMPILER_STAMP) || rm -rf $(BUILD)/ptx)
+$(shell test -e $(COMPILER_STAMP) || \
+	{ rm -rf $(BUILD)/ptx && mkdir -p $(BUILD)/ptx && touch $(COMPILER_STAMP); })
 
 # Stamped 7.8: nvcc 13's own 9.0 would need driver 580, and movmatrix needs 7.8.
 # The pragma that goes is only a hint, and needs 8.3.
-$(BUILD)/ptx/%.ptx: %.cu | $(COMPILER_STAMP)
+$(BUILD)/ptx/%.ptx: %.cu $(COMPILER_STAMP) | $(BUILD)/has/$(PTX_COMPILER)
 	$(call say,PTX)
 	$(Q)$(PTX_COMMAND_$(PTX_COMPILER)) $(DEVICE_FLAGS) $< -o $@
 	$(Q)sed -i -e 's/^\.version .*/.version 7.8/' -e '/\.pragma "used_bytes_mask/d' $@
