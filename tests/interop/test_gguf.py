@@ -1,0 +1,87 @@
+"""Files from the gguf package. t4 writes no GGUF, so there is only this direction."""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+import torch
+from gguf import GGMLQuantizationType as Type
+from support import assert_same_bits, dequant, random_weights, t4
+
+# Where each type's f16 fields lie in a block.
+SCALE_BYTES = {Type.Q4_0: [0], Type.Q8_0: [0], Type.Q4_K: [0, 2], Type.Q6_K: [208]}
+
+
+def write(path, tensors, alignment=None, **options):
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    if alignment:
+        writer.add_custom_alignment(alignment)
+    writer.add_token_list(["<s>", "naïve", "日本"])
+    writer.add_token_scores([0.0, -1.0, -2.0])
+    writer.add_bool("general.example", True)
+    for name, (data, kind) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def random_blocks(kind, *shape):
+    """Every bit is random, except that the f16 scales are finite."""
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    generator = np.random.default_rng(int(kind))
+    blocks = generator.integers(0, 256, (np.prod(shape) // weights, size), dtype=np.uint8)
+    for at in SCALE_BYTES.get(kind, []):
+        blocks[:, at + 1] &= 0xBF
+    return blocks.reshape(*shape[:-1], -1)
+
+
+def check(model, layer, data, kind):
+    assert_same_bits(dequant(model, layer), torch.from_numpy(gguf.dequantize(data, kind)))
+
+
+@pytest.mark.parametrize("kind", SCALE_BYTES, ids=lambda kind: kind.name)
+@pytest.mark.parametrize(("shape", "alignment"), [((37, 768), None), ((3, 5, 256), 4096)])
+def test_every_bit_pattern(tmp_path, kind, shape, alignment):
+    data = random_blocks(kind, *shape)
+    tensors = {"norm.weight": (np.ones(5, np.float32), None), "blk.0.up.weight": (data, kind)}
+    check(write(tmp_path / "m.gguf", tensors, alignment), "blk.0.up", data, kind)
+
+
+@pytest.mark.parametrize("kind", [Type.Q4_0, Type.Q8_0], ids=lambda kind: kind.name)
+def test_its_quantiser(tmp_path, kind):
+    data = gguf.quantize(random_weights(40, 96, torch.float32).numpy(), kind)
+    check(write(tmp_path / "m.gguf", {"output.weight": (data, kind)}), "output", data, kind)
+
+
+def test_split_files(tmp_path):
+    tensors = {f"{kind.name}.weight": (random_blocks(kind, 2, 256), kind) for kind in SCALE_BYTES}
+    write(tmp_path / "m.gguf", tensors, split_max_tensors=2, small_first_shard=True)
+    for model in [tmp_path, *tmp_path.glob("m-*-of-00003.gguf")]:
+        for data, kind in tensors.values():
+            check(model, kind.name, data, kind)
+
+
+def test_other_types_are_listed_and_refused_by_name(tmp_path):
+    # The package and ggml disagree on the size of Q8_1, which no file holds.
+    kinds = [kind for kind in Type if gguf.GGML_QUANT_SIZES[kind][0] > 1 and kind != Type.Q8_1]
+    tensors = {f"t{int(kind)}.weight": (random_blocks(kind, 2, 256), kind) for kind in kinds}
+    model = write(tmp_path / "m.gguf", tensors)
+    listed = {
+        row["name"]: row for row in json.loads(t4("inspect", model, "--json").stdout)["layers"]
+    }
+    for name, (data, kind) in tensors.items():
+        layer = name.removesuffix(".weight")
+        assert (listed[layer]["storage"], listed[layer]["bytes"]) == (kind.name, data.nbytes)
+        if kind not in SCALE_BYTES:
+            refusal = t4("dequant", model, layer, "-o", tmp_path / "w", "--on", "ref", status=2)
+            assert kind.name in refusal.stderr
+
+
+def test_big_endian_is_refused(tmp_path):
+    tensors = {"norm.weight": (np.ones(8, np.float32), None)}
+    model = write(tmp_path / "m.gguf", tensors, endianess=gguf.GGUFEndian.BIG)
+    assert "big-endian" in t4("inspect", model, status=2).stderr
