@@ -30,7 +30,8 @@ static uint32_t tick(emu_warp *warp)
     emu_block_order *block = &warp->block->order;
     if (block->clock < warp->launch->stamp.last_clock)
         return ++block->clock;
-    block->exhausted = warp->launch->races_thinned = true;
+    block->exhausted = true;
+    warp->launch->races_thinned = true;
     return block->clock;
 }
 

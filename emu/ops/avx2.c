@@ -247,7 +247,13 @@ static void predicate_logic(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 #define WIDE "b64|u64|s64"
 #define UP_TO_32 "u8|s8|u16|s16|u32|s32"
 
+#define WORDS " b32|u32|s32|f32|f64|" WIDE
+#define PLAIN " ?global|shared ?v2|v4 ?L1::no_allocate|L1::evict_first|L1::evict_last"
+
 static const ptx_form forms[] = {
+    {"ld ?nc ?ca|cg|cs|lu|cv ?L2::64B|L2::128B" PLAIN WORDS, .run = t4_avx2_load},
+    {"ld param" WORDS, .run = t4_avx2_load_param},
+    {"st ?wb|cg|cs|wt" PLAIN WORDS, .run = t4_avx2_store},
     {"mov f32|" NARROW, .run = move},
     {"mov f64|" WIDE, .run = move_64},
     {"cvta ?to global u64", .run = copy_64},

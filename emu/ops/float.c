@@ -45,6 +45,22 @@ static uint64_t apply(const ptx_modifiers *is, const ptx_lane *x, operation *op)
     return apply_scalar(is, PTX_F16, high, op) << 16 | apply_scalar(is, PTX_F16, *x, op);
 }
 
+/* The same, sooner for plain f32 and f64. */
+static inline uint64_t apply_quickly(const ptx_modifiers *is, const ptx_lane *x, operation *op)
+{
+    if (is->type[0] == PTX_F32 && !is->ftz && !is->sat) {
+        float value =
+            (float)op(t4_f32_from_bits(x->a), t4_f32_from_bits(x->b), t4_f32_from_bits(x->c));
+        return isnan(value) ? T4_F32_NAN : t4_f32_bits(value);
+    }
+    if (is->type[0] == PTX_F64 && !is->ftz) {
+        double value = op(t4_f64_from_bits(x->a), t4_f64_from_bits(x->b), t4_f64_from_bits(x->c));
+        if (!isnan(value))
+            return t4_f64_bits(value);
+    }
+    return apply(is, x, op);
+}
+
 /* Defines the lane function `name` from an expression in the doubles a, b and c. */
 #define OPERATION(name, expression)                                                                \
     static double name##_value(double a, PTX_UNUSED double b, PTX_UNUSED double c)                 \
@@ -53,7 +69,7 @@ static uint64_t apply(const ptx_modifiers *is, const ptx_lane *x, operation *op)
     }                                                                                              \
     static uint64_t name(const ptx_modifiers *is, ptx_lane *x)                                     \
     {                                                                                              \
-        return apply(is, x, name##_value);                                                         \
+        return apply_quickly(is, x, name##_value);                                                 \
     }
 
 /* A NaN loses to a number, and -0 is less than +0. */

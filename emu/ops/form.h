@@ -45,6 +45,11 @@ extern const ptx_form t4_integer_forms[], t4_bit_forms[], t4_float_forms[], t4_c
     t4_convert_forms[], t4_move_forms[], t4_memory_forms[], t4_warp_forms[], t4_mma_forms[],
     t4_wmma_forms[], t4_control_forms[];
 
+enum {
+    PTX_FAMILIES = 11
+};
+extern const ptx_form *const t4_form_families[PTX_FAMILIES];
+
 /* Faster handlers for the commonest spellings, with the bits of the forms above. NULL if the CPU
  * cannot run them. */
 const ptx_form *t4_avx2_forms(void);

@@ -42,7 +42,7 @@ static void write_result(const emu_warp *warp, const ptx_operand *result, int in
     }
 }
 
-void t4_run_lanes(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
+EMU_VECTORISED void t4_run_lanes(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 {
     static const int host_modes[] = {
         [PTX_RZ] = FE_TOWARDZERO, [PTX_RM] = FE_DOWNWARD, [PTX_RP] = FE_UPWARD};

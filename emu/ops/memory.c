@@ -47,7 +47,7 @@ static void load_element(const emu_access *access, const ptx_operand *result, un
         t4_doubt_load(access, result, first, size);
 }
 
-static void load(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
+static EMU_VECTORISED void load(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 {
     unsigned count = in->is.vector, size = ptx_bits(in->is.type[0]) / 8;
     emu_access access;

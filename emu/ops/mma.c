@@ -10,8 +10,8 @@
 #include "ref/isa/float.h"
 #include "ref/isa/mma.h"
 
-void t4_mma_step_f16(t4_arch arch, const uint32_t *a_top, const uint32_t *a_bottom,
-                     const uint32_t *b, emu_register *c, ptx_type accumulator)
+EMU_VECTORISED void t4_mma_step_f16(t4_arch arch, const uint32_t *a_top, const uint32_t *a_bottom,
+                                    const uint32_t *b, emu_register *c, ptx_type accumulator)
 {
     uint16_t a_matrix[128], b_matrix[64];
     memcpy(a_matrix, a_top, PTX_ROW_BYTES);
@@ -55,8 +55,8 @@ static void unpack(const uint32_t *words, ptx_type type, int16_t rows[8][32])
     }
 }
 
-void t4_mma_step_integer(const ptx_modifiers *is, const uint32_t *a, const uint32_t *b,
-                         emu_register *c)
+EMU_VECTORISED void t4_mma_step_integer(const ptx_modifiers *is, const uint32_t *a,
+                                        const uint32_t *b, emu_register *c)
 {
     int16_t a_rows[8][32], b_columns[8][32];
     unpack(a, is->type[1], a_rows);

@@ -8,7 +8,7 @@ static void move_predicate(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 }
 
 /* Lays the sources end to end, and deals their bits out to the results. */
-static void move(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
+static EMU_VECTORISED void move(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 {
     uint32_t words[8][EMU_LANES];
     const ptx_operand *source = in->operand, *end = in->operand + in->operand_count;

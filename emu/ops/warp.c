@@ -3,7 +3,7 @@
 #include "emu/ops/form.h"
 #include "emu/run/machine.h"
 
-static void shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
+static EMU_VECTORISED void shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 {
     const uint32_t *b = emu_row(warp, &in->operand[3]), *c = emu_row(warp, &in->operand[4]);
     uint32_t source[EMU_LANES], values[EMU_LANES], in_range = 0, outside = 0;

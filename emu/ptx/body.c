@@ -159,6 +159,7 @@ static void loc(ptx_decoder *decoder)
 {
     ptx_reader *reader = &decoder->reader;
     ptx_map *seen = &decoder->body.locations;
+    const ptx_location **home = &decoder->body.home;
     const size_t key_size = 3 * sizeof(uint32_t);
     ptx_location *location = place(decoder);
     if (ptx_accept(reader, ",")) {
@@ -168,6 +169,11 @@ static void loc(ptx_decoder *decoder)
         const ptx_location *caller = place(decoder);
         const ptx_location *known = t4_ptx_find(seen, 0, (const char *)caller, key_size);
         location->inlined_at = known ? known : caller;
+    } else if (!*home || (*home)->file == location->file) {
+        *home = location->line ? location : *home;
+    } else {
+        /* clang, nvcc -G and older nvccs do not say where a header's code was inlined. */
+        location->inlined_at = *home;
     }
     t4_ptx_put(reader, seen, 0, (const char *)location, key_size, location);
     /* Line 0 marks code that the compiler made up. */

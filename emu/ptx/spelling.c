@@ -2,6 +2,12 @@
 #include "base/util.h"
 #include "emu/ptx/decoder.h"
 
+const ptx_form *const t4_form_families[PTX_FAMILIES] = {
+    t4_memory_forms, t4_move_forms,    t4_integer_forms, t4_bit_forms,
+    t4_float_forms,  t4_compare_forms, t4_convert_forms, t4_control_forms,
+    t4_warp_forms,   t4_mma_forms,     t4_wmma_forms,
+};
+
 enum {
     MAX_WORDS = 16
 };
@@ -129,12 +135,6 @@ static const ptx_form *first_fit(const words *given, const ptx_form *form)
     return NULL;
 }
 
-static const ptx_form *const families[] = {
-    t4_memory_forms, t4_move_forms,    t4_integer_forms, t4_bit_forms,
-    t4_float_forms,  t4_compare_forms, t4_convert_forms, t4_control_forms,
-    t4_warp_forms,   t4_mma_forms,     t4_wmma_forms,
-};
-
 static _Noreturn void explain_misfit(ptx_reader *reader, ptx_token spelling, const words *given)
 {
     for (size_t r = 0; r < T4_COUNT(refusals); r++)
@@ -142,8 +142,8 @@ static _Noreturn void explain_misfit(ptx_reader *reader, ptx_token spelling, con
             if (is_among(given->word[i], refusals[r].words))
                 PTX_REFUSE(reader, spelling, "cannot run '%.*s': %s", PTX_SHOW(spelling),
                            refusals[r].why);
-    for (size_t f = 0; f < T4_COUNT(families); f++)
-        for (const ptx_form *form = families[f]; form->spelling; form++)
+    for (size_t f = 0; f < PTX_FAMILIES; f++)
+        for (const ptx_form *form = t4_form_families[f]; form->spelling; form++)
             if (is_among(given->word[0], form->spelling))
                 t4_ptx_fail(reader, spelling,
                             "unknown instruction '%.*s': on sm_75, %.*s does not take these types "
@@ -192,8 +192,8 @@ ptx_instr t4_ptx_spelled(ptx_decoder *decoder, ptx_token spelling)
     in = t4_ptx_take(reader, reader->arena, sizeof *in);
     in->spelling = t4_ptx_keep(reader, decoder->kept, spelling);
     words given = split(reader, spelling, in->spelling);
-    for (size_t f = 0; f < T4_COUNT(families) && !in->form; f++)
-        in->form = first_fit(&given, families[f]);
+    for (size_t f = 0; f < PTX_FAMILIES && !in->form; f++)
+        in->form = first_fit(&given, t4_form_families[f]);
     if (!in->form)
         explain_misfit(reader, spelling, &given);
     if (in->form->least_target > decoder->module->target)

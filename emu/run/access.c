@@ -1,20 +1,14 @@
 #include "emu/run/access.h"
 
-#include "base/util.h"
 #include "emu/count/counters.h"
+#include "emu/run/region.h"
 #include "emu/run/report.h"
 
 _Static_assert(EMU_WINDOW_PARAM - EMU_WINDOW_SHARED == PTX_PARAM - PTX_SHARED, "emu_window");
 
-/* Addresses with one upper word that lie in one piece of host memory. */
-typedef struct region {
-    uint32_t start;
-    uint64_t size;
-    uint32_t offset; /* of its start in access->bytes */
-} region;
-
-void t4_access_begin(emu_access *access, emu_warp *warp, const ptx_instr *in,
-                     const ptx_operand *address, uint32_t lanes, uint32_t size, uint32_t kind)
+EMU_VECTORISED void t4_access_begin(emu_access *access, emu_warp *warp, const ptx_instr *in,
+                                    const ptx_operand *address, uint32_t lanes, uint32_t size,
+                                    uint32_t kind)
 {
     access->warp = warp;
     access->in = in;
@@ -52,47 +46,19 @@ static _Noreturn void refuse(const emu_access *access, unsigned lane, t4_emu_fau
              access->size, access->size > 1 ? "s" : "", text.chars, remark);
 }
 
-static region find_shared(emu_access *access, uint32_t address)
-{
-    const emu_launch *launch = access->warp->launch;
-    const ptx_shared *found = launch->program->shared;
-    uint32_t count = launch->program->shared_count;
-    const ptx_shared *dynamic = found + count - 1;
-    for (uint32_t half; (half = count / 2); count -= half)
-        found += found[half].address <= address ? half : 0;
-    access->bytes = access->warp->block->shared;
-    return (region){found->address, found == dynamic ? launch->dynamic_bytes : found->size,
-                    found->offset};
-}
-
-static region find_allocation(emu_access *access, uint64_t address)
-{
-    emu_worker *worker = access->warp->worker;
-    emu_allocation **recent = &worker->recent[access->in->site % T4_COUNT(worker->recent)];
-    if (!*recent || address - (*recent)->address >= (*recent)->size)
-        *recent = t4_memory_find(worker->launch->memory, address);
-    emu_allocation *found = access->allocation = *recent;
-    if (!found)
-        return (region){0};
-    uint64_t window = address >> 32 << 32;
-    uint64_t start = found->address > window ? found->address : window;
-    access->bytes = found->bytes + (start - found->address);
-    return (region){(uint32_t)start,
-                    t4_min(found->address + found->size, window + (UINT64_C(1) << 32)) - start, 0};
-}
-
 /* Gives the step the lanes whose whole access lies in the region. */
-static void take_region(emu_access *access, region r, uint32_t window)
+static EMU_VECTORISED void take_region(emu_access *access, emu_region r, uint32_t window)
 {
     uint32_t last = (uint32_t)(r.size - access->size), inside = 0, astray = 0;
     uint32_t left = r.size >= access->size ? access->left : 0;
+    uint32_t first = access->low[__builtin_ctz(access->left)] - r.start;
     for (int lane = 0; lane < EMU_LANES; lane++) {
         uint32_t offset = access->low[lane] - r.start;
         uint32_t fits = -(uint32_t)((offset <= last) & (access->high[lane] == window) &
                                     ((left & t4_lane_bits[lane]) != 0));
         inside |= t4_lane_bits[lane] & fits;
         astray |= access->low[lane] & fits;
-        access->offset[lane] = r.offset + (offset & fits);
+        access->offset[lane] = r.offset + (first ^ ((offset ^ first) & fits));
     }
     access->lanes = inside;
     EMU_EACH_LANE (lane, astray & (access->size - 1) ? inside : 0)
@@ -135,12 +101,12 @@ static void resolve(emu_access *access)
     if (access->space == PTX_LOCAL) {
         take_local(access);
     } else if (access->space == PTX_SHARED) {
-        take_region(access, find_shared(access, access->low[lane]), window);
+        take_region(access, emu_find_shared(access, access->low[lane]), window);
     } else if (access->space == PTX_PARAM) {
         access->bytes = access->warp->launch->params;
-        take_region(access, (region){0, access->warp->launch->param_bytes, 0}, window);
+        take_region(access, (emu_region){0, access->warp->launch->param_bytes, 0}, window);
     } else {
-        take_region(access, find_allocation(access, emu_address(access, lane)), window);
+        take_region(access, emu_find_allocation(access, emu_address(access, lane)), window);
     }
     if (!(access->lanes >> lane & 1))
         refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, "");

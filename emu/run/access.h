@@ -27,7 +27,7 @@ typedef struct emu_access {
     uint32_t lanes;
     ptx_space space;
     uint8_t *bytes;
-    uint32_t offset[EMU_LANES]; /* that of a lane outside the step is safe to read too */
+    uint32_t offset[EMU_LANES]; /* a lane outside the step has one that is safe to read */
     emu_allocation *allocation; /* in global and constant memory */
 
     /* For each lane of the step, a bit for each byte it reads that nothing wrote. */

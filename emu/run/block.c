@@ -34,7 +34,7 @@ static emu_block *new_block(emu_worker *worker)
     emu_launch *launch = worker->launch;
     emu_block *block = t4_worker_take(worker, sizeof *block + launch->warps * sizeof(emu_warp));
     block->shared = t4_worker_take(worker, launch->shared_bytes);
-    block->shared_written = t4_worker_take(worker, launch->shared_bytes / 8 + 1);
+    block->shared_written = t4_worker_take(worker, launch->shared_bytes / 8 + 2);
     for (uint32_t i = 0; i < launch->warps; i++) {
         emu_warp *warp = &block->warps[i];
         warp->bank[PTX_BANK_CONSTANTS] = (char *)launch->program->constants;

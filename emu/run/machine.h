@@ -16,6 +16,13 @@
 
 #define EMU_ALL_LANES UINT32_MAX
 
+/* gcc compiles such a function twice, and the loader picks the copy that suits the processor. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define EMU_VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
+#else
+#define EMU_VECTORISED
+#endif
+
 /* Runs the next statement with `lane` as each set bit of `mask`, lowest first. */
 #define EMU_EACH_LANE(lane, mask)                                                                  \
     for (uint32_t lane##_left = (mask), lane;                                                      \
@@ -187,7 +194,9 @@ static inline void emu_set_row(uint32_t *restrict row, const uint32_t *restrict 
                                uint32_t lanes)
 {
     if (lanes == EMU_ALL_LANES) {
-        memcpy(row, values, PTX_ROW_BYTES);
+#pragma omp simd
+        for (int lane = 0; lane < EMU_LANES; lane++)
+            row[lane] = values[lane];
         return;
     }
     for (int lane = 0; lane < EMU_LANES; lane++)

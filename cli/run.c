@@ -1,0 +1,244 @@
+/* t4 run: anyone's kernel, on the emulator or a GPU. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/util.h"
+#include "cli/cli.h"
+#include "cli/run_args.h"
+#include "cli/run_stats.h"
+
+typedef struct request {
+    const char *grid, *block, *shared, *stats, *on, *arch, *schedule, *budget, *threads;
+    bool unchecked, allow_races, allow_unwritten, cooperative, portable;
+    const char *path;
+    char **words; /* the ARGs */
+    int word_count;
+    t4_emu_options options;
+    t4_emu_launch launch;
+} request;
+
+static t4_status read_extents(const char *option, const char *text, uint32_t extents[3],
+                              t4_error *error)
+{
+    extents[0] = extents[1] = extents[2] = 1;
+    for (int axis = 0; text; axis++) {
+        size_t length = strcspn(text, ",");
+        char part[32];
+        if (axis == 3 || length >= sizeof part)
+            return T4_BAD_INPUT(error, "%s takes up to three numbers: X,Y,Z", option);
+        snprintf(part, sizeof part, "%.*s", (int)length, text);
+        uint64_t extent;
+        T4_TRY(cli_parse_number(option, part, 1, UINT32_MAX, &extent, error));
+        extents[axis] = extent;
+        text = text[length] ? text + length + 1 : NULL;
+    }
+    return T4_OK;
+}
+
+static t4_status read_optional(const char *option, const char *text, uint64_t low, uint64_t high,
+                               uint64_t *number, t4_error *error)
+{
+    *number = 0;
+    return text ? cli_parse_number(option, text, low, high, number, error) : T4_OK;
+}
+
+/* A file or pipe gets the kernel's own bytes. A terminal gets nothing that could drive it. */
+static void print(void *context, const char *text, size_t size)
+{
+    bool to_terminal = *(const bool *)context;
+    for (size_t i = 0; i < size; i++) {
+        unsigned char byte = text[i], next = i + 1 < size ? text[i + 1] : 0;
+        bool is_c1 = byte == 0xc2 && next >= 0x80 && next < 0xa0;
+        if (to_terminal && (is_c1 || byte == 0x7f || (byte < ' ' && byte != '\n' && byte != '\t')))
+            printf("\\x%02x", is_c1 ? (unsigned char)text[++i] : byte);
+        else
+            putchar(byte);
+    }
+}
+
+static void notice(void *context, const char *text, size_t size)
+{
+    (void)context;
+    fprintf(stderr, "t4: note: %.*s\n", (int)size, text);
+}
+
+static t4_status read_options(request *r, t4_error *error)
+{
+    static bool to_terminal;
+    to_terminal = isatty(STDOUT_FILENO);
+    r->options = (t4_emu_options){.unchecked = r->unchecked,
+                                  .allow_races = r->allow_races,
+                                  .allow_unwritten = r->allow_unwritten,
+                                  .portable = r->portable,
+                                  .count = r->stats != NULL,
+                                  .print = print,
+                                  .notice = notice,
+                                  .sink_context = &to_terminal};
+    uint64_t shared, threads;
+    T4_TRY(read_extents("--grid", r->grid, r->launch.grid, error));
+    T4_TRY(read_extents("--block", r->block, r->launch.block, error));
+    T4_TRY(read_optional("--shared", r->shared, 0, UINT32_MAX, &shared, error));
+    T4_TRY(read_optional("--threads", r->threads, 1, 1024, &threads, error));
+    T4_TRY(
+        read_optional("--schedule", r->schedule, 0, UINT64_MAX, &r->options.schedule_seed, error));
+    T4_TRY(
+        read_optional("--budget", r->budget, 1, UINT64_MAX, &r->options.instruction_budget, error));
+    r->launch.shared_bytes = shared;
+    r->launch.cooperative = r->cooperative;
+    r->options.threads = threads;
+    return r->arch ? t4_arch_parse(r->arch, &r->options.arch, error) : T4_OK;
+}
+
+static t4_status wants_gpu(const request *r, bool *gpu, t4_error *error)
+{
+    bool needs_emulator = r->stats || r->arch || r->schedule || r->budget || r->threads ||
+                          r->unchecked || r->allow_races || r->allow_unwritten || r->cooperative ||
+                          r->portable;
+    static const char *const choices[] = {"emu", "cuda"};
+    int choice = !r->on && !needs_emulator && t4_gpu_count() > 0;
+    if (r->on)
+        T4_TRY(t4_parse_choice("back end", r->on, choices, T4_COUNT(choices), &choice, error));
+    *gpu = choice;
+    if (*gpu && needs_emulator)
+        return T4_BAD_INPUT(error, "--on cuda takes only --grid, --block and --shared");
+    if (*gpu && !r->on)
+        fputs("t4: note: running on the GPU, with no checks; --on emu has them\n", stderr);
+    return T4_OK;
+}
+
+static t4_status save(const request *r, const cli_run_args *args, t4_error *error)
+{
+    if (fflush(stdout) != 0)
+        return T4_FAIL(error, T4_ERR_IO, "cannot write the kernel's output");
+    if (!r->stats)
+        return cli_run_args_save(args, error);
+    t4_output output;
+    T4_TRY(t4_output_open(r->stats, &output, error));
+    t4_status status =
+        cli_write_stats(&output, t4_emu_last_stats(args->target.emu), r->path, &r->launch, error);
+    if (status == T4_OK)
+        status = cli_run_args_save(args, error);
+    return t4_output_finish(&output, status, error);
+}
+
+static t4_status run_on_emulator(request *r, t4_emu *emu, const t4_file *ptx, cli_run_args *args,
+                                 t4_error *error)
+{
+    t4_emu_module *module;
+    t4_emu_kernel kernel;
+    T4_TRY(t4_emu_load(emu, r->path, (const char *)ptx->bytes, ptx->size, &module, error));
+    T4_TRY(t4_emu_describe(emu, module, r->launch.kernel, &kernel, error));
+    T4_TRY(t4_emu_validate(emu, module, error));
+    args->target.emu = emu;
+    T4_TRY(cli_run_args_read(args, r->words, r->word_count, &kernel, error));
+    r->launch.args = (const void *const *)args->values;
+    r->launch.arg_count = args->count;
+    return t4_emu_run(emu, module, &r->launch, error);
+}
+
+/* The driver runs more than the emulator reads, and cannot check arguments. So they are checked
+ * where the emulator can describe the kernel. */
+static t4_status run_on_gpu(request *r, t4_emu *emu, const t4_file *ptx, cli_run_args *args,
+                            t4_error *error)
+{
+    T4_TRY(
+        t4_device_open(&(t4_device_options){.backend = T4_BACKEND_CUDA}, &args->target.gpu, error));
+    t4_ptx_launch launch = {.file_name = r->path,
+                            .ptx = (const char *)ptx->bytes,
+                            .ptx_size = ptx->size,
+                            .shared_bytes = r->launch.shared_bytes};
+    t4_emu_module *module;
+    t4_emu_kernel kernel;
+    t4_error why;
+    bool known = t4_emu_load(emu, r->path, launch.ptx, ptx->size, &module, &why) == T4_OK &&
+                 t4_emu_describe(emu, module, r->launch.kernel, &kernel, &why) == T4_OK;
+    if (!known)
+        cli_warn("the arguments are not checked: %s", why.message);
+    T4_TRY(cli_run_args_read(args, r->words, r->word_count, known ? &kernel : NULL, error));
+    if (known && args->count != kernel.param_count)
+        return T4_BAD_INPUT(error, "%s takes %zu arguments, not %zu", kernel.name,
+                            kernel.param_count, args->count);
+    launch.kernel = known ? kernel.name : r->launch.kernel;
+    memcpy(launch.grid, r->launch.grid, sizeof launch.grid);
+    memcpy(launch.block, r->launch.block, sizeof launch.block);
+    launch.args = (const void *const *)args->values;
+    launch.arg_count = args->count;
+    return t4_device_run_ptx(args->target.gpu, &launch, error);
+}
+
+static t4_status run(request *r, t4_error *error)
+{
+    bool gpu;
+    t4_file ptx;
+    T4_TRY(read_options(r, error));
+    T4_TRY(wants_gpu(r, &gpu, error));
+    T4_TRY(t4_file_open(r->path, &ptx, error));
+    t4_emu *emu;
+    cli_run_args args = {0};
+    t4_status status = t4_emu_create(&r->options, &emu, error);
+    if (status == T4_OK)
+        status = (gpu ? run_on_gpu : run_on_emulator)(r, emu, &ptx, &args, error);
+    if (status == T4_OK)
+        status = save(r, &args, error);
+    cli_run_args_release(&args);
+    if (args.target.gpu)
+        t4_device_close(args.target.gpu);
+    t4_emu_destroy(emu);
+    t4_file_close(&ptx);
+    return status;
+}
+
+static const char description[] =
+    "Runs a kernel on the emulator, which checks it for out-of-bounds and misaligned access,\n"
+    "uninitialised reads, races, wrong shuffle masks and deadlock. A fault is exit status 1,\n"
+    "and no file is written. A C++ kernel also answers to its plain name.\n\n"
+    "One ARG for each parameter, in order:\n"
+    "  u32=7  s32=-1  f32=1.5    a value; also u8, s8, u16, s16, u64, s64 and f64\n"
+    "  in=FILE                   a pointer to the file's bytes\n"
+    "  inout=FILE                the same, written back afterwards\n"
+    "  out=FILE:BYTES            a pointer to zeros, written to the file afterwards\n"
+    "  scratch=BYTES             a pointer to uninitialised memory\n"
+    "  { ARG... }                a struct of these, laid out as C would";
+
+int cli_run(int argc, char **argv)
+{
+    request r = {0};
+    const cli_option options[] = {
+        {"--grid", "X,Y,Z", "blocks; missing dimensions are 1", .value = &r.grid},
+        {"--block", "X,Y,Z", "threads in a block", .value = &r.block},
+        {"--shared", "BYTES", "dynamic shared memory", .value = &r.shared},
+        {"--on", "emu|cuda", "cuda by default if there is a GPU and no option below is given",
+         .value = &r.on},
+        {"--unchecked", NULL, "check only bounds and alignment", .flag = &r.unchecked},
+        {"--allow-races", NULL, "do not look for races", .flag = &r.allow_races},
+        {"--allow-unwritten", NULL, "do not look for uninitialised reads",
+         .flag = &r.allow_unwritten},
+        {"--stats", "FILE.json", "write the counters", .value = &r.stats},
+        {"--arch", "turing|hopper|...", "the mma arithmetic (default turing)", .value = &r.arch},
+        {"--schedule", "SEED", "shuffle warps and blocks, in an order that replays",
+         .value = &r.schedule},
+        {"--budget", "N", "warp instructions allowed (default: 2^28 with no block finishing)",
+         .value = &r.budget},
+        {"--cooperative", NULL, "launch so that grid.sync() works", .flag = &r.cooperative},
+        {"--threads", "N", "host threads (default: OMP_NUM_THREADS, or every core)",
+         .value = &r.threads},
+        {"--portable", NULL, "do without AVX2", .flag = &r.portable},
+    };
+    int operands = cli_parse(&(cli_syntax){.usage = "t4 run FILE.ptx KERNEL [options] ARG...",
+                                           .description = description,
+                                           .options = options,
+                                           .option_count = T4_COUNT(options),
+                                           .min_operands = 2,
+                                           .max_operands = -1},
+                             argc, argv);
+    r.path = argv[0];
+    r.launch.kernel = argv[1];
+    r.words = argv + 2;
+    r.word_count = operands - 2;
+    t4_error error;
+    return cli_finish(run(&r, &error), &error);
+}

@@ -1,0 +1,241 @@
+#include "cli/run_args.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/util.h"
+#include "cli/cli.h"
+
+enum {
+    MAX_PARAM_BYTES = 32768,
+    NPY_HEADER_BYTES = 128,
+    CHUNK_BYTES = 1 << 20
+};
+
+typedef struct field {
+    uint64_t bits;
+    size_t size;
+} field;
+
+static t4_status read_integer(const char *word, const char *text, field *value, t4_error *error)
+{
+    bool is_signed = word[0] == 's', negative = is_signed && text[0] == '-';
+    uint64_t most = UINT64_MAX >> (64 - 8 * value->size + is_signed);
+    if (cli_parse_number(word, text + negative, 0, most + negative, &value->bits, NULL) != T4_OK)
+        return T4_BAD_INPUT(error, "'%s' needs a whole number from %" PRId64 " to %" PRIu64, word,
+                            is_signed ? (int64_t)~most : 0, most);
+    value->bits = negative ? -value->bits : value->bits;
+    return T4_OK;
+}
+
+static t4_status read_real(const char *word, const char *text, field *value, t4_error *error)
+{
+    char *end;
+    errno = 0;
+    float narrow = value->size == 4 ? strtof(text, &end) : 0;
+    double wide = value->size == 4 ? narrow : strtod(text, &end);
+    if (end == text || *end || isspace((unsigned char)*text) || (errno && isinf(wide)))
+        return T4_BAD_INPUT(error, "'%s' needs a number that %.3s can hold", word, word);
+    memcpy(&value->bits, value->size == 4 ? (void *)&narrow : (void *)&wide, value->size);
+    return T4_OK;
+}
+
+/* With no bytes it holds zeros. */
+static t4_status make_buffer(cli_run_args *args, const char *word, const void *bytes,
+                             cli_run_buffer *buffer, t4_error *error)
+{
+    t4_emu *emu = args->target.emu;
+    t4_device *gpu = args->target.gpu;
+    if (gpu) {
+        T4_TRY(t4_device_alloc(gpu, buffer->size, &buffer->address, error));
+        return bytes ? t4_device_write(gpu, buffer->address, bytes, buffer->size, error)
+                     : t4_device_fill(gpu, buffer->address, 0, buffer->size, error);
+    }
+    T4_TRY(t4_emu_alloc(emu, buffer->size, &buffer->address, error));
+    T4_TRY(t4_emu_label(emu, buffer->address, word, error));
+    if (strncmp(word, "scratch=", 8) == 0)
+        return T4_OK;
+    return bytes ? t4_emu_write(emu, buffer->address, bytes, buffer->size, error)
+                 : t4_emu_fill(emu, buffer->address, 0, buffer->size, error);
+}
+
+static t4_status keep_path(cli_run_args *args, cli_run_buffer *buffer, const char *path,
+                           size_t length, t4_error *error)
+{
+    if (!(buffer->path = strndup(path, length)))
+        return T4_NO_MEMORY(error, "a file name");
+    for (const cli_run_buffer *other = args->buffers; other < buffer; other++)
+        if (other->path && strcmp(other->path, buffer->path) == 0 &&
+            strcmp(buffer->path, "/dev/null") != 0)
+            return T4_BAD_INPUT(error, "two arguments would write %s", buffer->path);
+    return T4_OK;
+}
+
+static t4_status read_file_buffer(cli_run_args *args, const char *word, const char *path,
+                                  cli_run_buffer *buffer, t4_error *error)
+{
+    if (word[2] == 'o')
+        T4_TRY(keep_path(args, buffer, path, strlen(path), error));
+    t4_file file;
+    T4_TRY(t4_file_open(path, &file, error));
+    buffer->size = file.size;
+    t4_status status = make_buffer(args, word, file.bytes, buffer, error);
+    t4_file_close(&file);
+    return status;
+}
+
+static t4_status read_fresh_buffer(cli_run_args *args, const char *word, const char *text,
+                                   cli_run_buffer *buffer, t4_error *error)
+{
+    if (word[0] == 'o') {
+        const char *colon = strrchr(text, ':');
+        if (!colon || colon == text)
+            return T4_BAD_INPUT(error, "'%s' needs a file and a size: out=FILE:BYTES", word);
+        T4_TRY(keep_path(args, buffer, text, colon - text, error));
+        buffer->as_npy = colon - text > 4 && strncmp(colon - 4, ".npy", 4) == 0;
+        text = colon + 1;
+    }
+    T4_TRY(cli_parse_number("a buffer's size", text, 0, INT64_MAX, &buffer->size, error));
+    return make_buffer(args, word, NULL, buffer, error);
+}
+
+static t4_status read_field(cli_run_args *args, const char *word, field *value, t4_error *error)
+{
+    static const struct kind {
+        const char *prefix;
+        size_t size;
+    } kinds[] = {{"u8=", 1},  {"s8=", 1},  {"u16=", 2},   {"s16=", 2},    {"u32=", 4},
+                 {"s32=", 4}, {"u64=", 8}, {"s64=", 8},   {"f32=", 4},    {"f64=", 8},
+                 {"in=", 0},  {"out=", 0}, {"inout=", 0}, {"scratch=", 0}};
+    const struct kind *kind = kinds;
+    while (strncmp(word, kind->prefix, strlen(kind->prefix)) != 0)
+        if (++kind == kinds + T4_COUNT(kinds))
+            return T4_BAD_INPUT(
+                error,
+                "'%s' is not an argument; write u32=7, s32=-1, u64=, f32=1.5, f64=, "
+                "in=FILE, inout=FILE or out=FILE:BYTES (t4 run --help has more)",
+                word);
+    const char *text = word + strlen(kind->prefix);
+    *value = (field){.size = kind->size};
+    if (kind->size)
+        return (word[0] == 'f' ? read_real : read_integer)(word, text, value, error);
+    cli_run_buffer *buffer = &args->buffers[args->buffer_count++];
+    T4_TRY(
+        (word[0] == 'i' ? read_file_buffer : read_fresh_buffer)(args, word, text, buffer, error));
+    *value = (field){buffer->address, sizeof buffer->address};
+    return T4_OK;
+}
+
+/* One parameter: a word, or words between { and } that are laid out as C lays out a struct. */
+static t4_status read_param(cli_run_args *args, char ***words, char **end, size_t *size,
+                            t4_error *error)
+{
+    uint8_t *bytes = args->values[args->count++] = calloc(MAX_PARAM_BYTES, 1);
+    if (!bytes)
+        return T4_NO_MEMORY(error, "an argument");
+    bool is_struct = strcmp(**words, "{") == 0;
+    *words += is_struct;
+    size_t align = 1;
+    *size = 0;
+    do {
+        if (*words == end)
+            return T4_BAD_INPUT(error, "a struct argument has no closing }");
+        field value;
+        T4_TRY(read_field(args, *(*words)++, &value, error));
+        *size = t4_round_up(*size, value.size) + value.size;
+        if (*size > MAX_PARAM_BYTES)
+            return T4_BAD_INPUT(error, "a struct can have at most %d bytes", MAX_PARAM_BYTES);
+        memcpy(bytes + *size - value.size, &value.bits, value.size);
+        align = t4_max(align, value.size);
+    } while (is_struct && (*words == end || strcmp(**words, "}") != 0));
+    *words += is_struct;
+    *size = t4_round_up(*size, align);
+    return T4_OK;
+}
+
+t4_status cli_run_args_read(cli_run_args *args, char **words, int count,
+                            const t4_emu_kernel *kernel, t4_error *error)
+{
+    args->values = calloc(count + 1, sizeof *args->values);
+    args->buffers = calloc(count + 1, sizeof *args->buffers);
+    if (!args->values || !args->buffers)
+        return T4_NO_MEMORY(error, "the arguments");
+    for (char **end = words + count; words < end;) {
+        const char *first = *words;
+        size_t size;
+        T4_TRY(read_param(args, &words, end, &size, error));
+        const t4_emu_param *param =
+            kernel && args->count <= kernel->param_count ? &kernel->params[args->count - 1] : NULL;
+        if (param && param->size != size)
+            return T4_BAD_INPUT(error, "argument %zu (%s) has %zu bytes, but parameter %s takes %u",
+                                args->count, *first == '{' ? "a struct" : first, size, param->name,
+                                param->size);
+    }
+    return T4_OK;
+}
+
+/* A buffer has no element type, so it is an array of bytes. */
+static t4_status write_npy_header(t4_output *output, uint64_t size, t4_error *error)
+{
+    char header[NPY_HEADER_BYTES + 1] = "\x93NUMPY\x01", fields[96];
+    snprintf(fields, sizeof fields,
+             "{'descr': '|u1', 'fortran_order': False, 'shape': (%" PRIu64 ",), }", size);
+    header[8] = NPY_HEADER_BYTES - 10;
+    snprintf(header + 10, sizeof header - 10, "%-*s\n", NPY_HEADER_BYTES - 11, fields);
+    return t4_output_write(output, header, NPY_HEADER_BYTES, error);
+}
+
+static t4_status write_buffer(cli_run_target target, const cli_run_buffer *buffer,
+                              t4_output *output, t4_error *error)
+{
+    static uint8_t chunk[CHUNK_BYTES];
+    if (buffer->as_npy)
+        T4_TRY(write_npy_header(output, buffer->size, error));
+    for (uint64_t at = 0; at < buffer->size; at += sizeof chunk) {
+        size_t size = t4_min(sizeof chunk, buffer->size - at);
+        T4_TRY(target.gpu ? t4_device_read(target.gpu, buffer->address + at, chunk, size, error)
+                          : t4_emu_read(target.emu, buffer->address + at, chunk, size, error));
+        T4_TRY(t4_output_write(output, chunk, size, error));
+    }
+    return T4_OK;
+}
+
+/* No file gets its name until all those after it are written too. */
+static t4_status save_from(const cli_run_args *args, size_t index, t4_error *error)
+{
+    while (index < args->buffer_count && !args->buffers[index].path)
+        index++;
+    if (index == args->buffer_count)
+        return T4_OK;
+    t4_output output;
+    T4_TRY(t4_output_open(args->buffers[index].path, &output, error));
+    t4_status status = write_buffer(args->target, &args->buffers[index], &output, error);
+    if (status == T4_OK)
+        status = save_from(args, index + 1, error);
+    return t4_output_finish(&output, status, error);
+}
+
+t4_status cli_run_args_save(const cli_run_args *args, t4_error *error)
+{
+    return save_from(args, 0, error);
+}
+
+void cli_run_args_release(cli_run_args *args)
+{
+    for (size_t i = 0; i < args->buffer_count; i++) {
+        free(args->buffers[i].path);
+        if (args->target.gpu)
+            t4_device_free(args->target.gpu, args->buffers[i].address);
+    }
+    for (size_t i = 0; i < args->count; i++)
+        free(args->values[i]);
+    free(args->values);
+    free(args->buffers);
+}

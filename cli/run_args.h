@@ -1,0 +1,37 @@
+/* The ARGs of `t4 run`: a kernel's values and buffers. */
+#ifndef T4_CLI_RUN_ARGS_H
+#define T4_CLI_RUN_ARGS_H
+
+#include "t4twin/device.h"
+#include "t4twin/emu.h"
+
+/* Where the buffers live: exactly one is set. */
+typedef struct cli_run_target {
+    t4_emu *emu;
+    t4_device *gpu;
+} cli_run_target;
+
+typedef struct cli_run_buffer {
+    char *path; /* NULL unless it is written back */
+    uint64_t address, size;
+    bool as_npy;
+} cli_run_buffer;
+
+typedef struct cli_run_args {
+    cli_run_target target;
+    void **values; /* one for each parameter */
+    size_t count;
+    cli_run_buffer *buffers;
+    size_t buffer_count;
+} cli_run_args;
+
+/* Fills in arguments that have only their target, and checks them against the kernel if that is
+ * not NULL. Release them even after a failure. */
+t4_status cli_run_args_read(cli_run_args *args, char **words, int count,
+                            const t4_emu_kernel *kernel, t4_error *error);
+
+/* Writes the out= and inout= files: all of them, or none. */
+t4_status cli_run_args_save(const cli_run_args *args, t4_error *error);
+void cli_run_args_release(cli_run_args *args);
+
+#endif

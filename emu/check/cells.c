@@ -1,0 +1,212 @@
+#include "emu/check/cells.h"
+
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "emu/run/report.h"
+
+enum {
+    MAX_SLOTS = 4,
+    /* A page may always take 8 times its size. Beyond that all pages share one allowance. */
+    PAGE_ALLOWANCE = 8 * EMU_PAGE_BYTES,
+    EXCESS_ALLOWANCE = 128 << 20,
+};
+
+static uint64_t thread_of(const emu_visit *v, uint64_t stamp)
+{
+    return stamp >> v->warp->launch->stamp.thread_shift &
+           ((UINT64_C(1) << v->warp->launch->stamp.thread_bits) - 1);
+}
+
+static const ptx_instr *instr_of(const emu_visit *v, uint64_t stamp)
+{
+    const ptx_program *program = v->warp->launch->program;
+    uint64_t site =
+        (stamp & ((UINT64_C(1) << v->warp->launch->stamp.thread_shift) - 1)) >> EMU_CLASS_BITS;
+    return &program->code[program->sites[site]];
+}
+
+static size_t cell_count(const emu_shadow *shadow, int granule_shift)
+{
+    return ((t4_min(shadow->size, EMU_PAGE_BYTES) - 1) >> granule_shift) + 1;
+}
+
+size_t t4_cells_bytes(const emu_shadow *shadow, int granule_shift, int slots)
+{
+    return cell_count(shadow, granule_shift) * slots * sizeof(uint64_t);
+}
+
+void *t4_cells_allocate(emu_warp *warp, size_t size)
+{
+    void *memory = calloc(size, 1);
+    if (!memory)
+        t4_stop(warp->worker, T4_ERR_MEMORY, T4_EMU_NO_FAULT, "out of memory for the race check");
+    return memory;
+}
+
+static int64_t excess(const emu_shadow *shadow, int granule_shift, int slots)
+{
+    return t4_max(0, (int64_t)t4_cells_bytes(shadow, granule_shift, slots) - PAGE_ALLOWANCE);
+}
+
+/* Gives a page finer granules or more slots; fewer slots than asked if memory is short. */
+static void reshape(const emu_visit *v, emu_page *p, int granule_shift, int slots)
+{
+    emu_launch *launch = v->warp->launch;
+    int64_t had = excess(v->shadow, p->granule_shift, p->slots);
+    while (excess(v->shadow, granule_shift, slots) > had &&
+           launch->shadow_excess > EXCESS_ALLOWANCE) {
+        launch->races_thinned = true;
+        slots--;
+    }
+    if (granule_shift == p->granule_shift && slots == p->slots)
+        return;
+    launch->shadow_excess += excess(v->shadow, granule_shift, slots) - had;
+    uint64_t *cells = t4_cells_allocate(v->warp, t4_cells_bytes(v->shadow, granule_shift, slots));
+    size_t count = p->cells ? cell_count(v->shadow, granule_shift) : 0;
+    int kept = t4_min(slots, p->slots), finer = p->granule_shift - granule_shift;
+    for (size_t i = 0; i < count; i++)
+        for (int slot = 0; slot < kept; slot++)
+            cells[i * slots + slot] = p->cells[(i >> finer) * p->slots + slot];
+    free(p->cells);
+    p->cells = cells;
+    p->granule_shift = granule_shift;
+    p->slots = slots;
+}
+
+static const char *class_name(const ptx_instr *in, uint64_t stamp)
+{
+    if (in->is.operation)
+        return stamp & EMU_CLASS_BLOCK_SCOPE ? "block-scoped atomic" : "atomic";
+    static const char *const names[] = {"read", "write", "strong read", "strong write"};
+    return names[stamp & (EMU_CLASS_WRITE | EMU_CLASS_STRONG)];
+}
+
+static _Noreturn void report_race(const emu_visit *v, unsigned lane, uint64_t earlier)
+{
+    const emu_launch *launch = v->warp->launch;
+    uint64_t thread = thread_of(v, earlier), apart = thread ^ thread_of(v, v->stamp);
+    emu_text text = {0};
+    t4_say_heading(&text, launch, T4_EMU_RACE);
+    t4_say_address(&text, launch, emu_address(v->access, lane));
+    t4_say(&text, "\n  %s by ", class_name(v->access->in, v->stamp));
+    t4_say_culprit(&text, v->warp, v->access->in, lane);
+    t4_say(&text, "\n  earlier %s by ", class_name(instr_of(v, earlier), earlier));
+    t4_say_thread(&text, launch, thread >> EMU_BLOCK_LEVEL, thread % EMU_BLOCK_THREADS);
+    t4_say(&text, "\n    at ");
+    t4_say_place(&text, launch->program, instr_of(v, earlier));
+    t4_say(&text, "\n  nothing orders these two; %s",
+           apart >> EMU_BLOCK_LEVEL  ? "blocks need a __threadfence() on each side of an atomic"
+           : apart >> EMU_WARP_LEVEL ? "warps need a barrier such as __syncthreads()"
+                                     : "even lanes of one warp need __syncwarp()");
+    t4_stop(v->warp->worker, T4_ERR_FAULT, T4_EMU_RACE, text.chars);
+}
+
+/* Of two accesses that nothing orders. */
+static bool conflict(const emu_visit *v, uint64_t a, uint64_t b)
+{
+    if (!((a | b) & EMU_CLASS_WRITE))
+        return false;
+    if (a & b & EMU_CLASS_STRONG)
+        return (a | b) & EMU_CLASS_BLOCK_SCOPE &&
+               (thread_of(v, a) ^ thread_of(v, b)) >> EMU_BLOCK_LEVEL;
+    /* The plain read that seeds a compare-and-swap loop is harmless: a stale value only retries. */
+    return a & b & EMU_CLASS_WRITE ||
+           instr_of(v, a & EMU_CLASS_WRITE ? a : b)->is.operation != PTX_CAS;
+}
+
+/* Lanes that store one value to one address in one instruction are a single write, and NVIDIA's own
+ * headers rely on that. */
+static bool is_chorus(const emu_visit *v, unsigned lane, uint64_t old)
+{
+    const ptx_instr *in = v->access->in;
+    unsigned other = thread_of(v, old) % EMU_LANES;
+    bool same = old == v->stamp + ((uint64_t)other << v->warp->launch->stamp.thread_shift) &&
+                v->access->lanes >> other & 1 && v->offset[other] == v->offset[lane] && !in->flow;
+    for (const ptx_operand *o = in->operand + 1; same && o < in->operand + in->operand_count; o++)
+        same = emu_get(v->warp, o, lane) == emu_get(v->warp, o, other);
+    return same;
+}
+
+/* Whether all that conflicts with b conflicts with a. */
+static bool subsumes(uint64_t a, uint64_t b)
+{
+    return !(b & ~a & EMU_CLASS_WRITE) &&
+           (!(a & EMU_CLASS_STRONG) || (b & EMU_CLASS_STRONG && !(b & ~a & EMU_CLASS_BLOCK_SCOPE)));
+}
+
+/* 0 within a warp, 1 within a block, 2 between blocks. */
+static int distance(const emu_visit *v, uint64_t a, uint64_t b)
+{
+    uint64_t apart = thread_of(v, a ^ b);
+    return (apart >> EMU_WARP_LEVEL != 0) + (apart >> EMU_BLOCK_LEVEL != 0);
+}
+
+static void touch_cell(const emu_visit *v, emu_page *p, size_t index, unsigned lane)
+{
+    uint64_t now = v->stamp + ((uint64_t)lane << v->warp->launch->stamp.thread_shift);
+    uint64_t *cell = p->cells + index * p->slots, *vacant = NULL, *peers[MAX_SLOTS];
+    int peer_count = 0;
+    for (uint64_t *slot = cell + p->slots; slot-- > cell;) {
+        uint64_t old = *slot;
+        if (!old) {
+            vacant = slot;
+            continue;
+        }
+        if ((old ^ now) >> v->warp->launch->stamp.thread_shift == 0 && subsumes(old, now))
+            return;
+        bool ordered = t4_order_precedes(v->warp, lane, thread_of(v, old),
+                                         old >> v->warp->launch->stamp.clock_shift);
+        if (!ordered && v->access && conflict(v, old, now) && !is_chorus(v, lane, old))
+            report_race(v, lane, old);
+        if (ordered && subsumes(now, old))
+            *(vacant = slot) = 0;
+        else if (!((old ^ now) & EMU_CLASS_MASK))
+            peers[peer_count++] = slot;
+    }
+    if (peer_count >= 2) {
+        if (distance(v, now, *peers[0]) > distance(v, *peers[0], *peers[1]))
+            *peers[1] = now;
+        return;
+    }
+    int slots = p->slots;
+    if (!vacant && slots < MAX_SLOTS)
+        reshape(v, p, p->granule_shift, slots + 1);
+    if (vacant)
+        *vacant = now;
+    else if (p->slots > slots || !peer_count)
+        p->cells[(index + 1) * p->slots - 1] = now;
+}
+
+void t4_cells_visit(const emu_visit *v, emu_page *p, uint32_t lanes)
+{
+    if (!p->cells || v->size < 1u << p->granule_shift)
+        reshape(v, p, __builtin_ctz(v->size), t4_max(p->slots, 1));
+    const emu_stamp_format format = v->warp->launch->stamp;
+    const int block_shift = format.thread_shift + EMU_BLOCK_LEVEL, shift = p->granule_shift;
+    const uint64_t block_bits = ((UINT64_C(1) << format.clock_shift) - 1) >> block_shift
+                                                                                 << block_shift;
+    const uint64_t stamp = v->stamp, class = stamp & EMU_CLASS_MASK;
+    /* A plain write replaces any stamp below this: in shared memory, all before the last barrier.
+     */
+    uint64_t obsolete = 1;
+    if (class == EMU_CLASS_WRITE && v->shadow->since)
+        obsolete = (uint64_t)v->shadow->since << format.clock_shift;
+    const uint32_t start = v->start, count = v->size >> shift;
+    EMU_EACH_LANE (lane, lanes) {
+        size_t first = (start + v->offset[lane]) % EMU_PAGE_BYTES >> shift;
+        for (size_t index = first; index < first + count; index++) {
+            uint64_t *cell = p->cells + index * p->slots, all = cell[0], newest = cell[0];
+            for (int slot = 1; slot < p->slots; slot++) {
+                all |= cell[slot];
+                newest = newest > cell[slot] ? newest : cell[slot];
+            }
+            /* The two common cases: nothing to remember, or two blocks have read it already. */
+            if (newest < obsolete)
+                cell[0] = stamp + ((uint64_t)lane << format.thread_shift);
+            else if ((all | class) & EMU_CLASS_MASK || p->slots < 2 || !cell[0] || !cell[1] ||
+                     !((cell[0] ^ cell[1]) & block_bits))
+                touch_cell(v, p, index, lane);
+        }
+    }
+}
