@@ -17,10 +17,11 @@ FUZZ_COVERAGE = -fsanitize=fuzzer-no-link
 $(BUILD)/fuzz-obj/emu/%.o $(BUILD)/fuzz-obj/ref/%.o: FUZZ_COVERAGE += -fno-sanitize-coverage=trace-cmp
 $(BUILD)/fuzz-obj/ref/isa/%.o: FUZZ_COVERAGE =
 
+# Without OpenMP, what only its pragmas use looks unused.
 $(BUILD)/fuzz-obj/%.o: %.c | $(BUILD)/has/build $(BUILD)/has/fuzz
 	$(call say,ASAN)
-	$(Q)$(CLANG) $(C_DIALECT) $(filter -Werror,$(CFLAGS)) -Wno-pass-failed -O1 -gline-tables-only \
-		-MMD -MP $(SANITIZERS) $(FUZZ_COVERAGE) -c $< -o $@
+	$(Q)$(CLANG) $(C_DIALECT) $(filter -Werror,$(CFLAGS)) -Wno-pass-failed -Wno-unused -O1 \
+		-gline-tables-only -MMD -MP $(SANITIZERS) $(FUZZ_COVERAGE) -c $< -o $@
 
 $(BUILD)/libfuzzed.a: $(FUZZ_OBJECTS) $(EMBEDDED_OBJECTS)
 	$(call say,AR)

@@ -6,8 +6,17 @@
 #include "lib/dense/doubles.h"
 #include "ref/dense/dense.h"
 
-/* The emulator's time goes with the number of tiles times the number of GEMMs. So tiny cases have
- * one tile, or else few bits; the fourth of every four is the one with several, in little space. */
+/* The emulator's time goes with the tiles times the GEMMs, so most tiny cases keep few bits. */
+static int most_bits(const t4_case_request *request, bool tiled)
+{
+    if (request->size != T4_CASES_TINY)
+        return T4_DGEMM_MAX_BITS;
+    if (tiled)
+        return 10;
+    return request->format == T4_DGEMM_OZ2_INT8 || request->index % 4 == 1 ? T4_DGEMM_MAX_BITS : 20;
+}
+
+/* Case 0 has the defaults, and every fourth case has several tiles in little scratch space. */
 static t4_gemm_case draw_call(const t4_case_request *request)
 {
     static const int64_t LONGEST[T4_CASE_SIZES][3] = {
@@ -19,8 +28,7 @@ static t4_gemm_case draw_call(const t4_case_request *request)
     t4_gemm_case call = {.options.scheme = request->format};
     bool is_exact = request->format == T4_DGEMM_EXACT, tiled = request->index % 4 == 3;
     if (request->index && !is_exact)
-        call.options.bits = (int)t4_draw_range(
-            draws, 1, tiled && request->size == T4_CASES_TINY ? 10 : T4_DGEMM_MAX_BITS);
+        call.options.bits = (int)t4_draw_range(draws, 1, most_bits(request, tiled));
     if (tiled) {
         m += T4_OZAKI_TILE_M;
         n += is_exact ? 0 : T4_OZAKI_TILE_N;
@@ -32,8 +40,8 @@ static t4_gemm_case draw_call(const t4_case_request *request)
     call.gemm = t4_gemm_plain((int)t4_draw_range(draws, 0, 3), m, n, k);
     if (request->index)
         t4_gemm_draw_options(draws, T4_F64, &call.gemm);
-    if (request->index == 2)
-        call.gemm.k = request->format == T4_DGEMM_OZ2_INT8 ? 0 : k;
+    if (request->index == 2 && request->format == T4_DGEMM_OZ2_INT8)
+        call.gemm.k = 0;
     return call;
 }
 

@@ -131,7 +131,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, schemes_agree_whatever_the_order_of_k, 0, T4_DGEMM_SCHEMES);
     tcase_add_loop_test(tests, the_largest_products_fit_their_pieces, 0, T4_DGEMM_EXACT);
     if (test_is_full())
-        tcase_add_loop_test(tests, a_k_that_would_overflow_s32_is_cut, 0, T4_DGEMM_EXACT);
+        tcase_add_loop_test(tests, a_k_that_would_overflow_s32_is_cut, 0, T4_DGEMM_OZ1_INT8 + 1);
     tcase_add_loop_test(tests, exact_measures_its_inputs, T4_BACKEND_REF, T4_BACKEND_EMU + 1);
     tcase_add_test(tests, bad_arguments_are_named);
     tcase_add_loop_test(tests, the_command_multiplies_row_major_files, 0, 4);
