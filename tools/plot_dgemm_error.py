@@ -50,6 +50,10 @@ def plain_dot(row: list[float], column: list[float]) -> float:
     return total
 
 
+def exact_dot(row: list[float], column: list[float]) -> Fraction:
+    return sum((Fraction(a) * Fraction(b) for a, b in zip(row, column)), Fraction(0))
+
+
 def errors_at(t4: str, spread: int, folder: Path) -> Matrix:
     """For each curve, its value in each panel."""
     draw = random.Random(spread)
@@ -58,7 +62,7 @@ def errors_at(t4: str, spread: int, folder: Path) -> Matrix:
         for _ in range(2 * SIDE)
     ]
     pairs = [(row, column) for row in lines[:SIDE] for column in lines[SIDE:]]
-    exact = [sum(Fraction(a) * Fraction(b) for a, b in zip(*pair)) for pair in pairs]
+    exact = [exact_dot(*pair) for pair in pairs]
     write_npy(folder / "a.npy", lines[:SIDE])
     write_npy(folder / "b.npy", [list(row) for row in zip(*lines[SIDE:])])
     errors = []
