@@ -23,7 +23,10 @@ int fuzz_differential(const t4_op *op, const uint8_t *bytes, size_t size)
         t4_device_options options = {.backend = T4_BACKEND_EMU, .sms = 2};
         require(t4_device_open(&options, &device, &error), op, "", &error);
     }
-    t4_draws draws = {bytes, size, {size}};
+    /* Once the bytes run out, the draws still depend on all of them. */
+    t4_draws draws = {bytes, size, {0}};
+    for (size_t i = 0; i < size; i++)
+        draws.random.state = t4_random_bits(&draws.random) + bytes[i];
     t4_case_request request = {.size = T4_CASES_TINY, .target = &device->target, .draws = &draws};
     request.format = (int)t4_draw_range(&draws, 0, t4_max(1, op->format_count) - 1);
     request.index = t4_draw_range(&draws, 0, op->cases[T4_CASES_FULL] - 1);

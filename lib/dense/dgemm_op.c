@@ -51,6 +51,9 @@ static t4_status generate(const t4_case_request *request, t4_case *test, t4_erro
     int kinds = request->format == T4_DGEMM_EXACT ? T4_DOUBLES_ANY_BITS : T4_DOUBLES_KINDS;
     t4_doubles kind =
         request->index ? t4_draw_range(request->draws, 0, kinds - 1) : T4_DOUBLES_NORMAL;
+    if (request->format == T4_DGEMM_EXACT && request->size == T4_CASES_TINY &&
+        call.options.scratch_limit)
+        kind = T4_DOUBLES_FEW_BITS; /* the fewest slices */
     char format[40];
     snprintf(format, sizeof format, call.options.bits ? "%s bits=%d" : "%s",
              t4_dgemm_scheme_names[request->format], call.options.bits);
