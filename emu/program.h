@@ -153,6 +153,7 @@ struct ptx_instr {
     ptx_operand *operand; /* results first; vectors are flattened */
     ptx_operand guard;
     uint8_t flow;
+    bool unread; /* nothing reads any of its results */
     bool hidden; /* the decoder's own, not in the text */
     uint16_t operand_count;
     uint32_t target; /* of a branch; the number of targets of an indexed one */
@@ -181,7 +182,8 @@ typedef struct ptx_routine {
     uint32_t entry;
     uint32_t rows; /* the first two hold the address of its stack frame */
     uint32_t frame_bytes, frame_align;
-    ptx_slot *slots; /* results, then parameters */
+    ptx_slot *slots;          /* results, then parameters */
+    const ptx_location *home; /* a place in its own source file; NULL without line info */
 } ptx_routine;
 
 /* Shared variables lie packed, as on a GPU, but their addresses have gaps that catch overruns. */

@@ -6,3 +6,19 @@ $(BUILD)/emu_bench: $(BUILD)/obj/tools/emu_bench.o $(BUILD)/libt4twin.a
 .PHONY: bench-emu
 bench-emu: $(BUILD)/emu_bench $(BUILD)/ptx/tools/emu_bench.ptx
 	@$^
+
+$(BUILD)/tests/emu/test_instructions: $(BUILD)/obj/fuzz/support/ptx_writer.o
+$(BUILD)/tests/emu/test_programs.log: $(BUILD)/ptx/tests/emu/programs.ptx
+
+# As a user would compile them: with the toolkit's headers and nvcc's own defaults.
+$(BUILD)/toolkit/optimised.ptx: TOOLKIT_FLAGS := -lineinfo
+$(BUILD)/toolkit/debug.ptx: TOOLKIT_FLAGS := -G
+$(BUILD)/toolkit/%.ptx: tests/emu/toolkit.cu
+	$(call say,PTX)
+	$(Q)$(NVCC) -std=c++17 -ptx -arch=compute_75 $(TOOLKIT_FLAGS) $< -o $@
+
+ifeq ($(PTX_COMPILER),nvcc)
+ifneq ($(shell $(NVCC) --version | grep -E 'release (1[2-9]|[2-9][0-9])'),)
+$(BUILD)/tests/emu/test_programs.log: $(BUILD)/toolkit/optimised.ptx $(BUILD)/toolkit/debug.ptx
+endif
+endif

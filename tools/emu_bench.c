@@ -122,7 +122,7 @@ static void report_speed(void)
     report("m16n8k8, f32 sums", 1e-6 * 64 * chain.n / on_one_core(chain, checked, REPEATS), "M/s",
            "3");
     report("two threads, unchecked", speed_up(sgemm(512), true), "times one", "1.8");
-    report("two threads, every check", speed_up(square, false), "times one", "1.8");
+    report("two threads, every check", speed_up(sgemm(512), false), "times one", "1.8");
 }
 
 static void report_growth(void)

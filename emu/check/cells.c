@@ -56,7 +56,8 @@ static void reshape(const emu_visit *v, emu_page *p, int granule_shift, int slot
     int64_t had = excess(v->shadow, p->granule_shift, p->slots);
     while (excess(v->shadow, granule_shift, slots) > had &&
            launch->shadow_excess > EXCESS_ALLOWANCE) {
-        launch->races_thinned = true;
+        if (!launch->races_thinned)
+            launch->races_thinned = true;
         slots--;
     }
     if (granule_shift == p->granule_shift && slots == p->slots)
@@ -78,7 +79,8 @@ static const char *class_name(const ptx_instr *in, uint64_t stamp)
 {
     if (in->is.operation)
         return stamp & EMU_CLASS_BLOCK_SCOPE ? "block-scoped atomic" : "atomic";
-    static const char *const names[] = {"read", "write", "strong read", "strong write"};
+    static const char *const names[] = {"read", "write", "volatile or atomic read",
+                                        "volatile or atomic write"};
     return names[stamp & (EMU_CLASS_WRITE | EMU_CLASS_STRONG)];
 }
 
@@ -111,8 +113,7 @@ static bool conflict(const emu_visit *v, uint64_t a, uint64_t b)
         return (a | b) & EMU_CLASS_BLOCK_SCOPE &&
                (thread_of(v, a) ^ thread_of(v, b)) >> EMU_BLOCK_LEVEL;
     /* The plain read that seeds a compare-and-swap loop is harmless: a stale value only retries. */
-    return a & b & EMU_CLASS_WRITE ||
-           instr_of(v, a & EMU_CLASS_WRITE ? a : b)->is.operation != PTX_CAS;
+    return a & b & EMU_CLASS_WRITE || !((a | b) & EMU_CLASS_SWAP);
 }
 
 /* Lanes that store one value to one address in one instruction are a single write, and NVIDIA's own
@@ -131,8 +132,9 @@ static bool is_chorus(const emu_visit *v, unsigned lane, uint64_t old)
 /* Whether all that conflicts with b conflicts with a. */
 static bool subsumes(uint64_t a, uint64_t b)
 {
-    return !(b & ~a & EMU_CLASS_WRITE) &&
-           (!(a & EMU_CLASS_STRONG) || (b & EMU_CLASS_STRONG && !(b & ~a & EMU_CLASS_BLOCK_SCOPE)));
+    if (b & ~a & EMU_CLASS_WRITE || a & ~b & EMU_CLASS_SWAP)
+        return false;
+    return !(a & EMU_CLASS_STRONG) || (b & EMU_CLASS_STRONG && !(b & ~a & EMU_CLASS_BLOCK_SCOPE));
 }
 
 /* 0 within a warp, 1 within a block, 2 between blocks. */
@@ -178,35 +180,59 @@ static void touch_cell(const emu_visit *v, emu_page *p, size_t index, unsigned l
         p->cells[(index + 1) * p->slots - 1] = now;
 }
 
+static uint64_t block_bits(const emu_visit *v)
+{
+    const emu_stamp_format *format = &v->warp->launch->stamp;
+    int shift = format->thread_shift + EMU_BLOCK_LEVEL;
+    return ((UINT64_C(1) << format->clock_shift) - 1) >> shift << shift;
+}
+
+/* Whether a cell holds only plain reads, from two blocks. */
+static bool is_settled(const uint64_t *cell, int slots, uint64_t blocks)
+{
+    uint64_t all = 0;
+    for (int slot = 0; slot < slots; slot++)
+        all |= cell[slot];
+    return slots >= 2 && !(all & EMU_CLASS_MASK) && cell[0] && cell[1] &&
+           (cell[0] ^ cell[1]) & blocks;
+}
+
 void t4_cells_visit(const emu_visit *v, emu_page *p, uint32_t lanes)
 {
     if (!p->cells || v->size < 1u << p->granule_shift)
         reshape(v, p, __builtin_ctz(v->size), t4_max(p->slots, 1));
     const emu_stamp_format format = v->warp->launch->stamp;
-    const int block_shift = format.thread_shift + EMU_BLOCK_LEVEL, shift = p->granule_shift;
-    const uint64_t block_bits = ((UINT64_C(1) << format.clock_shift) - 1) >> block_shift
-                                                                                 << block_shift;
-    const uint64_t stamp = v->stamp, class = stamp & EMU_CLASS_MASK;
-    /* A plain write replaces any stamp below this: in shared memory, all before the last barrier.
-     */
+    const uint64_t stamp = v->stamp, class = stamp & EMU_CLASS_MASK, blocks = block_bits(v);
+    /* A plain write replaces any stamp below this: in shared memory, all before the barrier. */
     uint64_t obsolete = 1;
     if (class == EMU_CLASS_WRITE && v->shadow->since)
         obsolete = (uint64_t)v->shadow->since << format.clock_shift;
-    const uint32_t start = v->start, count = v->size >> shift;
+    const uint32_t start = v->start, shift = p->granule_shift, count = v->size >> shift;
     EMU_EACH_LANE (lane, lanes) {
         size_t first = (start + v->offset[lane]) % EMU_PAGE_BYTES >> shift;
         for (size_t index = first; index < first + count; index++) {
-            uint64_t *cell = p->cells + index * p->slots, all = cell[0], newest = cell[0];
-            for (int slot = 1; slot < p->slots; slot++) {
-                all |= cell[slot];
+            uint64_t *cell = p->cells + index * p->slots, newest = cell[0];
+            for (int slot = 1; slot < p->slots; slot++)
                 newest = newest > cell[slot] ? newest : cell[slot];
-            }
-            /* The two common cases: nothing to remember, or two blocks have read it already. */
             if (newest < obsolete)
                 cell[0] = stamp + ((uint64_t)lane << format.thread_shift);
-            else if ((all | class) & EMU_CLASS_MASK || p->slots < 2 || !cell[0] || !cell[1] ||
-                     !((cell[0] ^ cell[1]) & block_bits))
+            else if (class || !is_settled(cell, p->slots, blocks))
                 touch_cell(v, p, index, lane);
         }
     }
+}
+
+void t4_cells_settle(const emu_visit *v, emu_page *p, uint64_t parts)
+{
+    uint64_t had = p->settled, settled = had & ~parts, blocks = block_bits(v);
+    size_t each = EMU_PART_BYTES >> p->granule_shift;
+    for (; parts && p->slots >= 2 && !(v->stamp & EMU_CLASS_MASK); parts &= parts - 1) {
+        size_t index = __builtin_ctzll(parts) * each;
+        size_t end = t4_min(index + each, cell_count(v->shadow, p->granule_shift));
+        while (index < end && is_settled(p->cells + index * p->slots, p->slots, blocks))
+            index++;
+        settled |= index == end ? parts & -parts : 0;
+    }
+    if (settled != had)
+        atomic_store_explicit(&p->settled, settled, memory_order_relaxed);
 }

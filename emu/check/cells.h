@@ -12,7 +12,8 @@
 #include "emu/run/access.h"
 
 enum {
-    EMU_PAGE_BYTES = 4096
+    EMU_PAGE_BYTES = 4096,
+    EMU_PART_BYTES = EMU_PAGE_BYTES / 64
 };
 
 /* The class of an access: the lowest bits of its stamp. */
@@ -20,12 +21,15 @@ enum {
     EMU_CLASS_WRITE = 1,
     EMU_CLASS_STRONG = 2,
     EMU_CLASS_BLOCK_SCOPE = 4,
-    EMU_CLASS_BITS = 3,
+    EMU_CLASS_SWAP = 8, /* compare and swap */
+    EMU_CLASS_BITS = 4,
     EMU_CLASS_MASK = (1 << EMU_CLASS_BITS) - 1
 };
 
 typedef struct emu_page {
     uint64_t *cells;
+    /* A bit for each part where another plain read would change nothing, and so needs no lock. */
+    atomic_uint_fast64_t settled;
     uint8_t granule_shift, slots;
     emu_lock lock;
 } emu_page;
@@ -55,6 +59,9 @@ typedef struct emu_visit {
 
 /* Checks and records lanes that all lie in the page. */
 void t4_cells_visit(const emu_visit *visit, emu_page *page, uint32_t lanes);
+
+/* Updates `settled` after a visit to these parts. */
+void t4_cells_settle(const emu_visit *visit, emu_page *page, uint64_t parts);
 
 size_t t4_cells_bytes(const emu_shadow *shadow, int granule_shift, int slots);
 void *t4_cells_allocate(emu_warp *warp, size_t size);

@@ -104,6 +104,9 @@ static void mark(emu_warp *warp, const ptx_operand *result, uint32_t replaced, e
 void t4_doubt_load(const emu_access *access, const ptx_operand *result, unsigned first,
                    unsigned size)
 {
+    /* A load that is made for its own sake has no later use to wait for. */
+    if (access->in->unread && !(access->kind & EMU_WRITES))
+        t4_doubt_report_read(access);
     emu_doubt *origin = origin_at(access->warp, access->in);
     emu_doubted now = {0, origin};
     EMU_EACH_LANE (lane, access->unwritten_lanes) {

@@ -132,6 +132,16 @@ void t4_order_sync_lanes(emu_warp *warp, uint32_t lanes)
     }
 }
 
+/* A shuffle does not order the lanes' own accesses. It does pass on what one of them has acquired,
+ * which cooperative groups relies on when one lane takes a ticket for its warp. */
+void t4_order_shuffle(emu_warp *warp)
+{
+    lock(warp);
+    for (int lane = 0; lane < EMU_LANES; lane++)
+        move(warp->worker, &warp->order.common.known, &warp->order.lane_known[lane]);
+    unlock(warp);
+}
+
 /* What every lane of the warp knows. */
 static void gather_common(emu_warp *warp, emu_knowledge **known)
 {

@@ -63,6 +63,7 @@ struct emu_block;
 bool t4_order_precedes(const emu_warp *warp, unsigned lane, uint64_t thread, uint32_t clock);
 
 void t4_order_sync_lanes(emu_warp *warp, uint32_t lanes);
+void t4_order_shuffle(emu_warp *warp);
 void t4_order_reach_barrier(emu_warp *warp, uint32_t id); /* only one with a thread count */
 void t4_order_pass_barrier(emu_warp *any, uint32_t id);
 void t4_order_fence(emu_warp *warp, const ptx_instr *in, uint32_t lanes);

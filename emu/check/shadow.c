@@ -94,37 +94,71 @@ static void track_written(emu_access *access, uint8_t *written, uint64_t offset,
     }
 }
 
+/* A stamp has no room for a stack. So an access in a function from another file, as a header's are
+ * with -G, is put down to the call that left the kernel's file. */
+static uint32_t site_of(const emu_warp *warp, const ptx_instr *in)
+{
+    const ptx_location *home = warp->launch->program->kernel->home;
+    for (const emu_frame *frame = warp->frame; home && frame->caller; frame = frame->caller) {
+        if (frame->routine->home && frame->routine->home->file == home->file)
+            break;
+        in = emu_instr_at(warp, frame->call);
+    }
+    return in->site;
+}
+
 static uint64_t stamp_of(const emu_access *access)
 {
     const emu_warp *warp = access->warp;
     const emu_stamp_format *format = &warp->launch->stamp;
     uint64_t thread = warp->block->number << EMU_BLOCK_LEVEL | warp->index << EMU_WARP_LEVEL;
     return (uint64_t)warp->block->order.clock << format->clock_shift |
-           thread << format->thread_shift | (uint64_t)access->in->site << EMU_CLASS_BITS |
+           thread << format->thread_shift | (uint64_t)site_of(warp, access->in) << EMU_CLASS_BITS |
            (access->kind & EMU_WRITES ? EMU_CLASS_WRITE : 0) |
            (access->kind & EMU_STRONG ? EMU_CLASS_STRONG : 0) |
+           (access->in->is.operation == PTX_CAS ? EMU_CLASS_SWAP : 0) |
            (access->in->is.block_scope ? EMU_CLASS_BLOCK_SCOPE : 0);
 }
 
-/* Also marks the bytes, if `written` is given: they share the page's lock. */
-static void visit_pages(const emu_visit *v, uint32_t lanes, emu_access *access, uint8_t *written)
+/* Takes from *lanes those that share a page with the first. */
+static emu_page *next_page(const emu_visit *v, uint32_t *lanes, uint32_t *within)
 {
-    emu_worker *worker = v->warp->worker;
-    for (uint32_t within; lanes; lanes &= ~within) {
-        uint64_t number = (v->start + v->offset[__builtin_ctz(lanes)]) / EMU_PAGE_BYTES;
-        uint32_t first = number * EMU_PAGE_BYTES - v->start;
-        within = 0;
-        for (int lane = 0; lane < EMU_LANES; lane++)
-            within |= t4_lane_bits[lane] & -(uint32_t)(v->offset[lane] - first < EMU_PAGE_BYTES);
-        within &= lanes;
-        emu_page *page = &v->shadow->pages[number];
-        if (access)
-            emu_hold(worker, EMU_INNER_LOCK, &page->lock);
-        if (v->stamp)
+    uint64_t number = (v->start + v->offset[__builtin_ctz(*lanes)]) / EMU_PAGE_BYTES;
+    uint32_t first = number * EMU_PAGE_BYTES - v->start, found = 0;
+    for (int lane = 0; lane < EMU_LANES; lane++)
+        found |= t4_lane_bits[lane] & -(uint32_t)(v->offset[lane] - first < EMU_PAGE_BYTES);
+    *within = found & *lanes;
+    *lanes &= ~found;
+    return &v->shadow->pages[number];
+}
+
+static void visit_shared(const emu_visit *v, uint32_t lanes)
+{
+    for (uint32_t within; lanes;) {
+        emu_page *page = next_page(v, &lanes, &within);
+        t4_cells_visit(v, page, within);
+    }
+}
+
+/* A page's lock also covers its written bits. */
+static void visit_global(const emu_visit *v, emu_access *access)
+{
+    uint8_t *written = access->allocation->written;
+    for (uint32_t lanes = access->lanes, within; lanes;) {
+        emu_page *page = next_page(v, &lanes, &within);
+        uint64_t parts = 0;
+        EMU_EACH_LANE (lane, within)
+            parts |= UINT64_C(1) << (v->start + v->offset[lane]) % EMU_PAGE_BYTES / EMU_PART_BYTES;
+        if (!written && !(v->stamp & EMU_CLASS_MASK) && !(parts & ~page->settled))
+            continue;
+        emu_hold(v->warp->worker, EMU_INNER_LOCK, &page->lock);
+        if (v->stamp) {
             t4_cells_visit(v, page, within);
+            t4_cells_settle(v, page, parts);
+        }
         EMU_EACH_LANE (lane, written ? within : 0)
             track_written(access, written, v->start + v->offset[lane], lane);
-        emu_let_go(worker, EMU_INNER_LOCK);
+        emu_let_go(v->warp->worker, EMU_INNER_LOCK);
     }
 }
 
@@ -138,7 +172,7 @@ static void catch_up(emu_block *block)
                        .stamp = read->stamp,
                        .offset = read->offset,
                        .size = read->size};
-        visit_pages(&v, read->lanes, NULL, NULL);
+        visit_shared(&v, read->lanes);
     }
     shadow->late_count = 0;
     shadow->read_parts = 0;
@@ -190,7 +224,7 @@ static void check_shared_races(const emu_visit *v)
         put_off(v, parts);
         return;
     }
-    visit_pages(v, v->access->lanes, NULL, NULL);
+    visit_shared(v, v->access->lanes);
 }
 
 static bool all_written(const emu_access *access, const uint8_t *written)
@@ -220,7 +254,7 @@ void t4_shadow_check(emu_access *access)
         uint64_t lead = allocation->address % 16;
         v.start = access->bytes - allocation->bytes + lead;
         v.shadow = shadow_of(warp, &allocation->shadow, lead + allocation->size);
-        visit_pages(&v, access->lanes, access, allocation->written);
+        visit_global(&v, access);
         return;
     }
     if (races) {

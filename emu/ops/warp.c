@@ -23,6 +23,8 @@ static EMU_VECTORISED void shuffle(emu_warp *warp, const ptx_instr *in, uint32_t
     }
     emu_set_row(emu_row(warp, in->operand), values, lanes);
     emu_set_predicate(warp, &in->operand[1], in_range, lanes);
+    if (warp->order.has_clocks)
+        t4_order_shuffle(warp);
     if (!warp->launch->options->unchecked && (outside || ~warp->live || warp->doubts.any))
         t4_doubt_shuffle(warp, in, lanes, source);
 }

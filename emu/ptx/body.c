@@ -159,7 +159,7 @@ static void loc(ptx_decoder *decoder)
 {
     ptx_reader *reader = &decoder->reader;
     ptx_map *seen = &decoder->body.locations;
-    const ptx_location **home = &decoder->body.home;
+    const ptx_location **home = &decoder->body.routine->home;
     const size_t key_size = 3 * sizeof(uint32_t);
     ptx_location *location = place(decoder);
     if (ptx_accept(reader, ",")) {

@@ -21,7 +21,6 @@ typedef struct ptx_body {
     uint32_t scope, register_count, frame_top;
     ptx_map locations; /* the latest with each file, line and column */
     const ptx_location *location;
-    const ptx_location *home; /* the latest in the function's own file */
 } ptx_body;
 
 typedef struct ptx_decoder {

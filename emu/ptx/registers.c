@@ -10,7 +10,7 @@ typedef struct life {
     uint32_t row;
     uint8_t rows;
     bool carried; /* may hold a value across a branch */
-    bool placed;
+    bool placed, is_read;
     const ptx_instr *product; /* the unrounded mul that last set it */
     struct life *next_start, *next_end;
 } life;
@@ -88,6 +88,7 @@ static const ptx_instr *find_lives(packing *p)
                 if (o->bank != PTX_BANK_REGISTERS || o->is_result != results)
                     continue;
                 life *l = mention(p, o, i, results && !in->guard.type);
+                l->is_read |= !results;
                 if (results)
                     l->product = product;
                 else if (adds && !fusable)
@@ -104,7 +105,7 @@ static const ptx_instr *find_lives(packing *p)
 static void pin(packing *p, ptx_routine *routine, const ptx_operand *operand)
 {
     life *l = mention(p, operand, 0, false);
-    l->placed = true;
+    l->placed = l->is_read = true;
     l->row = routine->rows;
     routine->rows += l->rows;
 }
@@ -170,7 +171,10 @@ void t4_ptx_place_registers(ptx_decoder *decoder)
     for (ptx_instr *in = p.code; in < p.code + p.length; in++) {
         if (in->guard.type)
             rewrite(&p, &in->guard);
-        for (uint32_t i = 0; i < in->operand_count; i++)
+        in->unread = true;
+        for (uint32_t i = 0; i < in->operand_count; i++) {
+            in->unread &= !in->operand[i].is_result || !p.lives[in->operand[i].at]->is_read;
             rewrite(&p, &in->operand[i]);
+        }
     }
 }

@@ -173,24 +173,32 @@ void t4_fault(emu_warp *warp, const ptx_instr *in, unsigned lane, t4_emu_fault f
     t4_stop(warp->worker, T4_ERR_FAULT, fault, text.chars);
 }
 
-static void say_path(emu_text *text, emu_warp *warp, const emu_path *path)
+/* The barrier or the mask that a path waits for. */
+static uint32_t awaited(emu_warp *warp, const emu_path *path)
 {
     const ptx_instr *in = emu_instr_at(warp, path->pc);
+    unsigned lane = __builtin_ctz(path->lanes);
+    emu_enter(warp, path->frame);
+    if (path->wait == EMU_AT_BARRIER || path->wait == EMU_IN_BARRIER)
+        return emu_get(warp, &in->operand[in->operand->is_result], lane);
+    return path->wait == EMU_AT_MASKED ? warp->members[lane] : 0;
+}
+
+static void say_path(emu_text *text, emu_warp *warp, const emu_path *path)
+{
     unsigned lane = __builtin_ctz(path->lanes);
     t4_say(text, "\n  ");
     t4_say_thread(text, warp->launch, warp->block->number, warp->index * EMU_LANES + lane);
     t4_say(text, ", with lanes 0x%08x of its warp, ", path->lanes);
-    emu_enter(warp, path->frame);
     if (path->wait == EMU_READY)
         t4_say(text, "is still running");
     else if (path->wait == EMU_AT_MASKED)
-        t4_say(text, "waits for the lanes of mask 0x%08x", warp->members[lane]);
+        t4_say(text, "waits for the lanes of mask 0x%08x", awaited(warp, path));
     else if (path->wait == EMU_AT_ALIGNED)
         t4_say(text, "waits for all 32 lanes");
     else
-        t4_say(text, "waits at barrier %u",
-               (unsigned)emu_get(warp, &in->operand[in->operand->is_result], lane));
-    say_stack(text, warp, in, path->frame);
+        t4_say(text, "waits at barrier %u", awaited(warp, path));
+    say_stack(text, warp, emu_instr_at(warp, path->pc), path->frame);
 }
 
 void t4_fault_stuck(emu_worker *worker, const emu_block *only, t4_emu_fault fault, const char *why)
@@ -198,18 +206,20 @@ void t4_fault_stuck(emu_worker *worker, const emu_block *only, t4_emu_fault faul
     emu_text text = {0};
     t4_say_heading(&text, worker->launch, fault);
     t4_say(&text, "%s", why);
-    uint32_t shown[SHOWN_PLACES], count = 0;
+    uint64_t shown[SHOWN_PLACES];
+    uint32_t count = 0;
     for (uint32_t b = 0; b < worker->resident_count; b++) {
         emu_block *block = worker->resident[b];
         EMU_EACH_LANE (w, only && block != only ? 0 : block->live) {
             emu_warp *warp = &block->warps[w];
             for (const emu_path *path = warp->paths; path < warp->paths + warp->path_count;
                  path++) {
+                uint64_t place = (uint64_t)awaited(warp, path) << 32 | path->pc;
                 uint32_t same = 0;
-                while (same < count && shown[same] != path->pc)
+                while (same < count && shown[same] != place)
                     same++;
                 if (same == count && count < SHOWN_PLACES) {
-                    shown[count++] = path->pc;
+                    shown[count++] = place;
                     say_path(&text, warp, path);
                 }
             }

@@ -118,7 +118,7 @@ static void scalar(ptx_writer *w, unsigned bits, bool is_result)
     if (choice < 8 || is_result || bits == 128)
         put(w, "%%w%u_%u", bits, choice % 8);
     else if (bits == 32 && choice == 8)
-        put(w, "%s", ONE_OF(w, "%tid.x", "%laneid", "%lanemask_le", "%ctaid.x", "%clock", "tile"));
+        put(w, "%s", ONE_OF(w, "%tid.x", "%laneid", "%lanemask_le", "%ctaid.x", "%clock"));
     else
         put(w, "%s", ONE_OF(w, "-1", "0", "1", "2", "31", "32", "64", "0xffff", "0x1f1f"));
 }
@@ -156,7 +156,7 @@ static void operand(ptx_writer *w, const char *code, const spelled *s)
     else if (*code == 'i')
         put(w, "%u", ptx_writer_choose(w, 256));
     else if (*code == '{')
-        list(w, code[1] == 'v' ? s->vector : code[1] - '0', 32, is_result);
+        list(w, code[1] == 'v' ? s->vector : (unsigned)code[1] - '0', 32, is_result);
     else if (*code == 'V' || (*code == 'x' && s->vector > 1))
         list(w, s->vector, bits, is_result);
     else if (*code == 'x' && s->types[0] <= PTX_B128 && ptx_writer_choose(w, 2))

@@ -1,0 +1,263 @@
+/* Faulty kernels are reported and correct ones are not, under every kind of schedule. */
+#include "base/util.h"
+#include "tests/emu/snippet.h"
+#include "tests/support/test.h"
+
+static const t4_emu_options schedules[] = {
+    {.threads = 1},       {.threads = 3},       {.threads = 1, .portable = true},
+    {.schedule_seed = 1}, {.schedule_seed = 2}, {.count = true},
+};
+
+/* clang-format off */
+#define SWAP_WITH(distance, between) \
+    "st.shared.u32 [slot], t;" between "xor.b32 r0, t, " #distance "; mad.lo.u32 r0, r0, 4, tile;\n" \
+    "ld.shared.u32 r0, [r0]; st.global.u32 [own], r0;"
+
+/* Every thread adds one to out[0] under the lock out[1]. */
+#define LOCKED(after_lock, before_unlock) \
+    "spin: atom.global.cas.b32 r0, [out+4], 0, 1; setp.ne.u32 p0, r0, 0; @p0 bra spin;" after_lock \
+    "ld.global.u32 r1, [out]; add.u32 r1, r1, 1; st.global.u32 [out], r1;" before_unlock \
+    "atom.global.exch.b32 r0, [out+4], 0;"
+
+/* Each thread writes a 1. The last of the 5 blocks to arrive adds up its column of them. */
+#define LAST_BLOCK(before_barrier, before_ticket, after_ticket) \
+    "st.global.u32 [own+8], 1;" before_barrier "bar.sync 0; setp.ne.u32 p0, t, 0; @p0 bra wait;" \
+    before_ticket "atom.global.inc.u32 r0, [out+4], 4; st.shared.u32 [tile], r0;" after_ticket \
+    "wait: bar.sync 0; ld.shared.u32 r0, [tile]; setp.ne.u32 p0, r0, 4; @p0 exit;" \
+    "mad.wide.u32 d0, t, 4, out; sum: ld.global.u32 r1, [d0+8]; red.global.add.u32 [out], r1;" \
+    "add.u64 d0, d0, 256; sub.u32 r0, r0, 1; setp.ge.s32 p0, r0, 0; @p0 bra sum;"
+
+/* The last block sends 7 to block 0 behind the flag out[1]. */
+#define MESSAGE(send, poll, after_poll) \
+    "setp.eq.u32 p0, b, 0; @p0 bra take; add.u32 r0, b, 1; setp.ne.u32 p0, r0, %nctaid.x; @p0 exit;" \
+    "st.global.u32 [out+8], 7;" send " [out+4], 1; exit;" \
+    "take: " poll " r0, [out+4]; setp.eq.u32 p0, r0, 0; @p0 bra take;" after_poll \
+    "ld.global.u32 r0, [out+8]; st.global.u32 [out], r0;"
+
+static const struct correct {
+    const char *name;
+    snippet code;
+    uint32_t first_word;
+} correct[] = {
+    {"barrier", {SWAP_WITH(32, "bar.sync 0;"), .threads = 64}, 32},
+    {"syncwarp", {SWAP_WITH(1, "bar.warp.sync -1;"), .threads = 48}, 1},
+    {"syncwarp by halves", {SWAP_WITH(5, "and.b32 r1, t, 16; shl.b32 r1, 0xffff, r1; bar.warp.sync r1;"),
+        .threads = 32}, 5},
+    {"syncwarp from two branches", {SWAP_WITH(16, "setp.lt.u32 p0, t, 16; @p0 bra low; bar.warp.sync -1;"
+        "bra on; low: bar.warp.sync -1; on:"), .threads = 32}, 16},
+    {"early exits", {SWAP_WITH(64, "setp.ge.u32 p0, t, 20; @p0 exit; bar.sync 0;"), .threads = 96}, 64},
+    {"barrier from two branches", {SWAP_WITH(33, "setp.lt.u32 p0, t, 9; @p0 bra low; barrier.sync 0;"
+        "bra on; low: barrier.sync 0; on:"), .threads = 64}, 33},
+    {"named barriers", {SWAP_WITH(32, "shr.u32 r1, t, 6; bar.sync r1, 64;"), .threads = 128}, 32},
+    {"producer and consumer", {SWAP_WITH(32, "setp.ge.u32 p0, t, 32; @p0 bar.arrive 3, 64; @p0 exit;"
+        "bar.sync 3, 64;"), .threads = 64}, 32},
+    {"barrier count", {"setp.lt.u32 p0, t, 70; bar.red.popc.u32 r0, 0, !p0; st.u32 [own], r0;",
+        .threads = 100}, 30},
+    {"spin lock", {LOCKED("membar.gl;", "membar.gl;"), 70, .blocks = 3}, 210},
+    {"spin lock in a block", {LOCKED("membar.cta;", "membar.cta;"), .threads = 70}, 70},
+    {"last block", {LAST_BLOCK("", "membar.gl;", "membar.gl;"), 64, .blocks = 5}, 320},
+    {"last block, all fence", {LAST_BLOCK("membar.gl;", "", ""), 64, .blocks = 5}, 320},
+    {"flag with fences", {MESSAGE("membar.gl; st.volatile.u32", "ld.volatile.u32", "membar.gl;"), 1, .blocks = 300}, 7},
+    {"release and acquire", {MESSAGE("st.release.gpu.u32", "ld.acquire.gpu.u32", ""), 1, .blocks = 2}, 7},
+    {"atomics", {"red.global.add.u32 [out], 2;", 100, .blocks = 7}, 1400},
+    {"a loop of compare and swap", {"ld.u32 r0, [out]; retry: mov.u32 r1, r0; add.u32 r2, r0, 1;"
+        "atom.cas.b32 r0, [out], r1, r2; setp.ne.u32 p0, r0, r1; @p0 bra retry;", 40, .blocks = 2}, 80},
+    {"adjacent bytes", {"cvt.u64.u32 d0, b; add.u64 d0, d0, out; st.u8 [d0], b;", 1, .blocks = 4}, 0x03020100},
+    {"one value from a whole warp", {"st.global.u32 [out], 9;", .threads = 32}, 9},
+    {"an unwritten value that is dropped", {"ld.shared.u32 r0, [slot]; setp.eq.u32 p0, t, 99;"
+        "setp.eq.u32 p1, r0, 0; and.pred p1, p0, p1; @p1 trap; selp.u32 r0, r0, 5, p0; st.u32 [own], r0;",
+        .threads = 8}, 5},
+    {"a stray shuffle that is dropped", {"shfl.sync.down.b32 r0, t, 4, 31, 0xff; setp.lt.u32 p0, t, 4;"
+        "@p0 st.u32 [own], r0;", .threads = 8}, 4},
+    {"shuffles in two branches", {"setp.lt.u32 p0, t, 16; @p0 bra low; shfl.sync.bfly.b32 r0, 77, 16, 31, -1;"
+        "exit; low: shfl.sync.bfly.b32 r1, t, 16, 31, -1; st.u32 [own], r1;", .threads = 32}, 77},
+    {"lanes join after code laid out last", {"setp.lt.u32 p0, t, 5; @p0 bra cold; back: activemask.b32 r0;"
+        "st.u32 [own], r0; exit; cold: add.u32 r1, t, 1; bra back;", .threads = 32}, UINT32_MAX},
+    {"lanes join after a loop", {"bra top; done: activemask.b32 r0; st.u32 [own], r0; exit;"
+        "top: add.u32 r1, r1, 1; setp.gt.u32 p0, r1, t; @p0 bra done; bra top;", .threads = 32}, UINT32_MAX},
+    {"waiting for the clock", {"top: mov.u64 d0, %clock64; setp.lt.u64 p0, d0, 100000000; mov.u64 d0, 0;"
+        "@p0 bra top; st.u32 [out], 1;", .threads = 1}, 1},
+};
+
+static const struct faulty {
+    snippet code;
+    t4_emu_fault fault;
+    const char *says;
+} faulty[] = {
+    {{"st.global.u32 [own+16380], t;", .threads = 2}, T4_EMU_OUT_OF_BOUNDS,
+        "offset 16384, past the end of out (16384 bytes)\n  by thread (1,0,0) of block (0,0,0)\n"
+        "    at snippet.ptx:2: st.global.u32"},
+    {{"ld.u8 r0, [out-1];", .threads = 1}, T4_EMU_OUT_OF_BOUNDS, "1 bytes before out"},
+    {{"ld.u32 r0, [0];", .threads = 1}, T4_EMU_OUT_OF_BOUNDS, "a null pointer"},
+    {{".shared .b32 next[8]; mov.u32 r0, next; st.shared.u32 [slot], t;", .threads = 257},
+        T4_EMU_OUT_OF_BOUNDS, "past the end of tile"},
+    {{"st.shared.u32 [more], t;", .module = ".extern .shared .b32 more[];"}, T4_EMU_OUT_OF_BOUNDS, "shared"},
+    {{".local .b32 s[4]; st.local.u32 [s+16], t;", .threads = 1}, T4_EMU_OUT_OF_BOUNDS, "stack of 16 bytes"},
+    {{"ld.const.u32 r0, [c+8];", .module = ".const .b32 c[2], e[2];"}, T4_EMU_OUT_OF_BOUNDS, "end of c"},
+    {{"cvta.const.u64 d0, c; st.u32 [d0], t;", .module = ".const .b32 c;"}, T4_EMU_OUT_OF_BOUNDS, "read-only"},
+    {{"ld.param.u32 r0, [second+8];", .threads = 1}, T4_EMU_OUT_OF_BOUNDS, "the kernel's parameters"},
+    {{"cvta.shared.u64 d0, tile; ld.global.u32 r0, [d0];", .threads = 1}, T4_EMU_OUT_OF_BOUNDS, "not in global"},
+    {{"ld.global.v4.u32 {r0, r1, r2, r3}, [own];", .threads = 2}, T4_EMU_MISALIGNED, "read of 16 bytes"},
+    {{"st.shared.u16 [slot+1], h0;", .threads = 1}, T4_EMU_MISALIGNED, "write of 2 bytes"},
+    {{".local .b32 s[4]; ld.local.u32 r0, [s+2];", .threads = 1}, T4_EMU_MISALIGNED, "local"},
+    {{"atom.add.u64 d0, [out+4], 1;", .threads = 1}, T4_EMU_MISALIGNED, "atomic"},
+    {{"ldmatrix.sync.aligned.m8n8.x1.shared.b16 r0, [slot];", .threads = 32}, T4_EMU_MISALIGNED, "(1,0,0)"},
+
+    {{"ld.shared.u32 r0, [slot];\nadd.u32 r1, r0, 1;\nst.u32 [own], r1;", .threads = 1}, T4_EMU_UNWRITTEN,
+        "snippet.ptx:2: ld.shared.u32\n  the value is used\n    at snippet.ptx:4"},
+    {{"st.u8 [raw], t; ld.u16 r0, [raw]; st.u32 [own], r0;", .threads = 1}, T4_EMU_UNWRITTEN, "offset 1 in raw"},
+    {{"ld.u32 r0, [raw]; setp.eq.u32 p0, r0, 1; @p0 exit;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
+    {{"ld.u64 d0, [raw]; ld.u32 r0, [d0];", .threads = 1}, T4_EMU_UNWRITTEN, "also: out-of-bounds"},
+    {{"red.shared.add.u32 [tile], 1;", .threads = 1}, T4_EMU_UNWRITTEN, "tile"},
+    {{"ld.volatile.u32 r0, [raw];", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
+    {{"ld.u32 r0, [raw];", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
+    {{"setp.eq.u32 p0, t, 1; @p0 ld.u32 r0, [raw]; shfl.sync.idx.b32 r0, r0, 1, 31, -1; @!p0 st.u32 [own], r0;",
+        .threads = 32}, T4_EMU_UNWRITTEN, "thread (1,0,0)"},
+
+    {{SWAP_WITH(32, ""), .threads = 64}, T4_EMU_RACE, "snippet.ptx:3: ld.shared.u32"},
+    {{SWAP_WITH(32, "bar.warp.sync -1;"), .threads = 64}, T4_EMU_RACE, "snippet.ptx:2: st.shared.u32"},
+    {{SWAP_WITH(1, ""), .threads = 2}, T4_EMU_RACE, "__syncwarp"},
+    {{SWAP_WITH(1, "shfl.sync.idx.b32 r1, t, 0, 31, -1;"), .threads = 32}, T4_EMU_RACE, "__syncwarp"},
+    {{SWAP_WITH(16, "and.b32 r1, t, 16; shl.b32 r1, 0xffff, r1; bar.warp.sync r1;"), .threads = 32},
+        T4_EMU_RACE, "__syncwarp"},
+    {{SWAP_WITH(64, "shr.u32 r1, t, 6; bar.sync r1, 64;"), .threads = 128}, T4_EMU_RACE, "__syncthreads"},
+    {{SWAP_WITH(32, "bar.sync 0;") "st.shared.u32 [slot], 0;", .threads = 64}, T4_EMU_RACE, "shared"},
+    {{"st.shared.u32 [slot], t; bar.sync 0; ld.shared.u32 r0, [tile]; bar.warp.sync -1; setp.eq.u32 p0, t, 95;"
+        "@p0 st.shared.u8 [tile+3], r0;", .threads = 96}, T4_EMU_RACE, "by thread (95,0,0)"},
+    {{"st.global.u32 [out], t;", .threads = 2}, T4_EMU_RACE, "earlier write by thread (0,0,0)"},
+    {{"st.global.u32 [out], 1;", 1, .blocks = 2}, T4_EMU_RACE, "of block (1,0,0)"},
+    {{"ld.u32 r0, [out]; bar.sync 0; add.u32 r1, b, t; setp.eq.u32 p0, r1, 0; @p0 st.u32 [out], r0;", 64, .blocks = 2},
+        T4_EMU_RACE, "__threadfence"},
+    {{"setp.eq.u32 p0, t, 40; @p0 ld.u32 r0, [out]; red.add.u32 [out], 1;", .threads = 64}, T4_EMU_RACE, "atomic by"},
+    {{"red.cta.add.u32 [out], 1;", 1, .blocks = 2}, T4_EMU_RACE, "block-scoped atomic"},
+    {{LOCKED("", ""), 2, .blocks = 1}, T4_EMU_RACE, "offset 0 in out"},
+    {{LOCKED("membar.gl;", ""), 1, .blocks = 2}, T4_EMU_RACE, "offset 0 in out"},
+    {{LOCKED("", "membar.gl;"), 1, .blocks = 2}, T4_EMU_RACE, "offset 0 in out"},
+    {{LOCKED("membar.cta;", "membar.cta;"), 1, .blocks = 2}, T4_EMU_RACE, "offset 0 in out"},
+    {{LAST_BLOCK("", "", "membar.gl;"), 64, .blocks = 5}, T4_EMU_RACE, "earlier write"},
+    {{MESSAGE("st.volatile.u32", "ld.volatile.u32", "membar.gl;"), 1, .blocks = 2}, T4_EMU_RACE, "offset 8 in out"},
+    {{MESSAGE("st.release.gpu.u32", "ld.relaxed.gpu.u32", ""), 1, .blocks = 2}, T4_EMU_RACE, "offset 8 in out"},
+    {{MESSAGE("membar.gl; st.u32 [out+8], 8; st.volatile.u32", "ld.acquire.gpu.u32", ""), 1, .blocks = 2},
+        T4_EMU_RACE, "offset 8 in out"},
+
+    {{"shfl.sync.idx.b32 r0, t, 0, 31, 0xffff;", .threads = 32}, T4_EMU_WARP_MASK, "lane 16 is outside its own mask"},
+    {{"setp.ge.u32 p0, t, 16; @p0 exit; shfl.sync.idx.b32 r0, t, 20, 31, 0xffff; st.u32 [own], r0;",
+        .threads = 32}, T4_EMU_WARP_MASK, "from lane 20, which is outside its mask 0x0000ffff"},
+    {{"movmatrix.sync.aligned.m8n8.trans.b16 r0, t;", .threads = 16}, T4_EMU_WARP_MASK, "all 32 lanes"},
+
+    {{"shr.u32 r0, t, 5; bar.sync r0;", .threads = 64}, T4_EMU_DEADLOCK, "waits at barrier 1"},
+    {{"bar.sync 0, 128;", .threads = 64}, T4_EMU_DEADLOCK, "waits at barrier 0"},
+    {{"setp.lt.u32 p0, t, 4; @p0 bar.warp.sync -1; bar.sync 0;", .threads = 32}, T4_EMU_DEADLOCK, "mask 0xffffffff"},
+    {{"setp.lt.u32 p0, t, 4; @p0 bar.sync 0; bar.sync 0;", .threads = 32}, T4_EMU_DEADLOCK, "diverge"},
+    {{"spin: atom.cas.b32 r0, [out], 0, 1; setp.ne.u32 p0, r0, 0; @p0 bra spin;", 33, .blocks = 4}, T4_EMU_DEADLOCK, "spin"},
+    {{"red.add.u32 [out], 1; spin: ld.volatile.u32 r0, [out]; setp.lt.u32 p0, r0, 41984; @p0 bra spin;",
+        1024, .blocks = 41}, T4_EMU_DEADLOCK, "no room to start the remaining blocks"},
+    {{"again: bra again;", .threads = 1}, T4_EMU_BUDGET, "endless loop"},
+
+    {{"trap;", .threads = 1}, T4_EMU_TRAP, "snippet.ptx:2"},
+    {{"call f;", .module = ".func f { call f; }"}, T4_EMU_STACK_OVERFLOW, "called from snippet.ptx:2"},
+    {{"alloca.u64 d0, 600000;", .threads = 1}, T4_EMU_STACK_OVERFLOW, "local memory"},
+    {{"s: .callprototype _ (); call out, s;", .threads = 1}, T4_EMU_BAD_OPERAND, "no function"},
+    {{"bar.sync 16;", .threads = 1}, T4_EMU_BAD_OPERAND, "0 to 15"},
+    {{"l: .branchtargets e; brx.idx t, l; e:", .threads = 2}, T4_EMU_BAD_OPERAND, "branch index 1"},
+};
+/* clang-format on */
+
+START_TEST(correct_code_raises_nothing)
+{
+    for (const struct correct *c = correct; c < correct + T4_COUNT(correct); c++) {
+        const snippet_run *run = run_snippet(c->code, schedules[_i]);
+        ck_assert_msg(run->status == T4_OK, "%s: %s", c->name, run->error.message);
+        ck_assert_msg(run->out[0] == c->first_word, "%s gives %u", c->name, run->out[0]);
+    }
+}
+END_TEST
+
+START_TEST(faults_are_reported)
+{
+    for (const struct faulty *f = faulty; f < faulty + T4_COUNT(faulty); f++) {
+        const snippet_run *run = run_snippet(f->code, schedules[_i]);
+        ck_assert_msg(run->status == T4_ERR_FAULT && run->fault == f->fault &&
+                          strstr(run->error.message, f->says),
+                      "%s\ngives: %s", f->code.body, run->error.message);
+    }
+}
+END_TEST
+
+START_TEST(unchecked_leaves_bounds_and_alignment)
+{
+    for (const struct faulty *f = faulty; f < faulty + T4_COUNT(faulty); f++) {
+        const snippet_run *run = run_snippet(f->code, (t4_emu_options){.unchecked = true});
+        if (f->fault == T4_EMU_OUT_OF_BOUNDS || f->fault == T4_EMU_MISALIGNED)
+            ck_assert_int_eq(run->fault, f->fault);
+        ck_assert(run->fault != T4_EMU_RACE && run->fault != T4_EMU_UNWRITTEN);
+    }
+}
+END_TEST
+
+START_TEST(each_check_can_be_switched_off_alone)
+{
+    const snippet both = {"ld.u32 r0, [raw]; add.u32 r0, r0, t; st.u32 [out], r0;", .threads = 2};
+    ck_assert_int_eq(run_snippet(both, (t4_emu_options){.allow_races = true})->fault,
+                     T4_EMU_UNWRITTEN);
+    ck_assert_int_eq(run_snippet(both, (t4_emu_options){.allow_unwritten = true})->fault,
+                     T4_EMU_RACE);
+}
+END_TEST
+
+START_TEST(the_budget_stops_a_long_loop)
+{
+    const snippet loop = {"top: add.u32 r0, r0, 1; setp.lt.u32 p0, r0, 100000; @p0 bra top;",
+                          .threads = 1};
+    const snippet_run *run = run_snippet(loop, (t4_emu_options){.instruction_budget = 290000});
+    ck_assert_int_eq(run->fault, T4_EMU_BUDGET);
+    ASSERT_CONTAINS(run->error.message, "more than 290000 warp instructions");
+    ck_assert_int_eq(run_snippet(loop, (t4_emu_options){.instruction_budget = 310000})->status,
+                     T4_OK);
+}
+END_TEST
+
+START_TEST(a_seed_shuffles_and_replays)
+{
+    const snippet tickets = {"atom.add.u32 r0, [out], 1; st.u32 [own+4], r0;", 128, .blocks = 20};
+    static uint32_t first[SNIPPET_WORDS];
+    memcpy(first, run_snippet(tickets, (t4_emu_options){.schedule_seed = 7})->out, sizeof first);
+    const snippet_run *again = run_snippet(tickets, (t4_emu_options){.schedule_seed = 7});
+    ck_assert_mem_eq(again->out, first, sizeof first);
+    ck_assert_mem_ne(run_snippet(tickets, (t4_emu_options){.schedule_seed = 8})->out, first,
+                     sizeof first);
+    ck_assert_uint_eq(first[0], 128 * 20);
+}
+END_TEST
+
+#define FILES ".file 1 \"user.cu\" .file 2 \"outer.h\" .file 3 \"inner.h\" "
+
+START_TEST(reports_name_the_users_own_line)
+{
+    const char *body = ".loc 1 12 1 .loc 2 50 1, function_name f, inlined_at 1 12 1 "
+                       ".loc 3 7 1, function_name g, inlined_at 2 50 1 trap;";
+    const snippet_run *run = run_snippet((snippet){body, .module = FILES}, (t4_emu_options){0});
+    ASSERT_CONTAINS(run->error.message,
+                    "at user.cu:12 (snippet.ptx:2: trap), by way of outer.h:50");
+
+    body = ".loc 1 20 1 .loc 2 50 1 trap;";
+    run = run_snippet((snippet){body, .module = FILES}, (t4_emu_options){0});
+    ASSERT_CONTAINS(run->error.message, "at user.cu:20 ");
+
+    const char *helper = FILES ".func put(.reg .b64 to) { .loc 2 5 1 st.u32 [to], %ctaid.x; }";
+    run = run_snippet((snippet){".loc 1 30 1 call put, (out);", 1, 2, helper}, (t4_emu_options){0});
+    ASSERT_CONTAINS(run->error.message, "called from user.cu:30");
+    ASSERT_CONTAINS(strstr(run->error.message, "earlier"), "at user.cu:30");
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, correct_code_raises_nothing, 0, T4_COUNT(schedules));
+    tcase_add_loop_test(tests, faults_are_reported, 0, T4_COUNT(schedules));
+    tcase_add_test(tests, unchecked_leaves_bounds_and_alignment);
+    tcase_add_test(tests, each_check_can_be_switched_off_alone);
+    tcase_add_test(tests, the_budget_stops_a_long_loop);
+    tcase_add_test(tests, a_seed_shuffles_and_replays);
+    tcase_add_test(tests, reports_name_the_users_own_line);
+}

@@ -1,0 +1,82 @@
+/* What compilers really emit: programs.cu from the build's compiler, and toolkit.cu from nvcc. */
+#include <unistd.h>
+
+#include "base/util.h"
+#include "tests/emu/snippet.h"
+#include "tests/support/test.h"
+
+static const snippet_run *run_program(const char *kernel)
+{
+    const snippet_run *run =
+        run_kernel(test_built("ptx/tests/emu/programs.ptx"), kernel, 64, (t4_emu_options){0});
+    ck_assert_msg(run->status == T4_OK, "%s", run->error.message);
+    return run;
+}
+
+START_TEST(recursion)
+{
+    static const uint32_t fibonacci[] = {0, 1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89};
+    const snippet_run *run = run_program("recursion");
+    for (uint32_t t = 0; t < 64; t++)
+        ck_assert_uint_eq(run->out[t], fibonacci[t % 12]);
+}
+END_TEST
+
+START_TEST(indirect_calls_with_structs)
+{
+    const snippet_run *run = run_program("indirect");
+    for (uint32_t t = 0; t < 64; t++)
+        ck_assert_uint_eq(run->out[t], t % 2 ? 255 + 2 + t + 100 : 6 + 3 * t);
+}
+END_TEST
+
+START_TEST(generic_addresses)
+{
+    const snippet_run *run = run_program("generic");
+    for (uint32_t t = 0; t < 64; t++)
+        ck_assert_uint_eq(run->out[t], t * (t % 3 == 0 ? 2 : t % 3 == 1 ? 3 : 1));
+}
+END_TEST
+
+START_TEST(heap)
+{
+    const snippet_run *run = run_program("heap");
+    for (uint32_t t = 0; t < 64; t++)
+        ck_assert_uint_eq(run->out[t], t * t);
+}
+END_TEST
+
+START_TEST(print)
+{
+    ck_assert_str_eq(run_program("greet")->said,
+                     "zero |-01|abcdef0123|+2.12|a|%\none  |000|abcdef0123|+3.12|b|%\n");
+}
+END_TEST
+
+START_TEST(toolkit_headers)
+{
+    static const char *const kernels[] = {"cub_reduce_and_scan", "cub_sorts",    "groups",
+                                          "standard_atomics",    "tensor_cores", "maths"};
+    const char *path = test_built(_i ? "toolkit/debug.ptx" : "toolkit/optimised.ptx");
+    if (access(path, R_OK) != 0) {
+        test_skip("CUB, cooperative groups and wmma need nvcc 12 or later");
+        return;
+    }
+    for (size_t i = 0; i < 2 * T4_COUNT(kernels); i++) {
+        test_output run = test_run(
+            "t4 run %s %s --grid 3 --block 128 --cooperative --schedule %zu out=/dev/null:1048576",
+            path, kernels[i / 2], i % 2);
+        ASSERT_EXIT(run, 0);
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, recursion);
+    tcase_add_test(tests, indirect_calls_with_structs);
+    tcase_add_test(tests, generic_addresses);
+    tcase_add_test(tests, heap);
+    tcase_add_test(tests, print);
+    tcase_add_loop_test(tests, toolkit_headers, 0, 2);
+}
