@@ -2,6 +2,7 @@
 #include "ref/isa/bits.h"
 #include "base/util.h"
 #include "emu/ops/form.h"
+#include "emu/run/machine.h"
 
 static uint64_t bit_and(PTX_UNUSED const ptx_modifiers *is, ptx_lane *x)
 {
@@ -31,6 +32,19 @@ static uint64_t cnot(PTX_UNUSED const ptx_modifiers *is, ptx_lane *x)
 static uint64_t lop3(PTX_UNUSED const ptx_modifiers *is, ptx_lane *x)
 {
     return t4_lop3(x->a, x->b, x->c, x->d);
+}
+
+/* Its predicate is whether the result is not zero, combined with another. */
+static void lop3_and_test(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
+{
+    const ptx_operand *o = in->operand;
+    EMU_EACH_LANE (lane, lanes) {
+        uint32_t d = t4_lop3(emu_get(warp, &o[2], lane), emu_get(warp, &o[3], lane),
+                             emu_get(warp, &o[4], lane), emu_get(warp, &o[5], lane));
+        bool other = emu_get(warp, &o[6], lane);
+        emu_set(warp, &o[0], lane, d);
+        emu_set(warp, &o[1], lane, in->is.operation == PTX_AND ? d && other : d || other);
+    }
 }
 
 static uint64_t shl(PTX_UNUSED const ptx_modifiers *is, ptx_lane *x)
@@ -147,6 +161,7 @@ const ptx_form t4_bit_forms[] = {
     {"not pred|" PTX_BIT_TYPES, "=t t", .lane = bit_not},
     {"cnot " PTX_BIT_TYPES, "=t t", .lane = cnot},
     {"lop3 b32", "=t t t t i", .lane = lop3},
+    {"lop3 and|or b32", "=t |p t t t i p", .run = lop3_and_test, .least_target = 70},
     {"shl " PTX_BIT_TYPES, "=t t 4", .lane = shl},
     {"shr " PTX_BIT_TYPES "|" PTX_INTEGERS, "=t t 4", .lane = shr},
     {"shf l|r clamp|wrap b32", "=t t t 4", .lane = funnel_shift},

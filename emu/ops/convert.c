@@ -86,6 +86,12 @@ static uint64_t real_to_real(const ptx_modifiers *is, ptx_lane *x)
     return finish(is, t4_real_bits(value, is->type[0]));
 }
 
+static uint64_t to_finite_f16(const ptx_modifiers *is, ptx_lane *x)
+{
+    uint64_t bits = t4_real_bits(rounded_source(is, x), PTX_F16);
+    return bits - ((bits & 0x7fff) == 0x7c00);
+}
+
 /* c, then a, then b, from the top down. */
 static uint64_t pack(const ptx_modifiers *is, ptx_lane *x)
 {
@@ -110,6 +116,7 @@ const ptx_form t4_convert_forms[] = {
     {"cvt ?ftz ?sat f64 f32", "=T U", .lane = real_to_real},
     {"cvt " PTX_ROUNDING " ?ftz ?sat f16 f32|f64", "=T U", .lane = real_to_real},
     {"cvt " PTX_ROUNDING " ?ftz ?sat f32 f64", "=T U", .lane = real_to_real},
+    {"cvt rn|rz satfinite f16 f32", "=T U", .lane = to_finite_f16},
     {"cvt pack sat u16|s16 s32", "=4 u u", .lane = pack, .least_target = 72},
     {"cvt pack sat u2|s2|u4|s4|u8|s8 s32 b32", "=4 u u 4", .lane = pack, .least_target = 72},
     {0},

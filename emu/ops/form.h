@@ -7,9 +7,9 @@
  *   t u v   of the first, second or third type in the spelling
  *   w       twice as wide as the first type
  *   T U     like t and u, but the register may be wider
- *   V       as many of T as .v2 or .v4 says
+ *   V       as many of T as .v2, .v4 or .v8 says
  *   x       like V, or a list of parts that together make one t
- *   4 8 p   32 bits; 64 bits; a predicate
+ *   4 a p   32 bits; an address of either width; a predicate
  *   {N}     N registers of 32 bits; {v} as many as .x1, .x2 or .x4 says
  *   |p      a second, predicate result after a bar, which may be left out
  *   i       an immediate

@@ -86,6 +86,8 @@ static uint64_t mad_cc(const ptx_modifiers *is, ptx_lane *x)
 
 static uint64_t madc(const ptx_modifiers *is, ptx_lane *x)
 {
+    if (is->sat)
+        return saturate_s32(is, product(is, x) + x->c + x->carry);
     return sum_with_carry(is, x, product(is, x), x->c, x->carry);
 }
 
@@ -174,10 +176,14 @@ const ptx_form t4_integer_forms[] = {
     {"mad24 hi sat s32", "=t t t t", .lane = multiply_add_24},
     {"add cc " CARRYING, "=t t t", .lane = add_cc},
     {"addc ?cc " CARRYING, "=t t t", .lane = addc},
+    {"addc u16|s16", "=t t t", .lane = addc},
     {"sub cc " CARRYING, "=t t t", .lane = sub_cc},
     {"subc ?cc " CARRYING, "=t t t", .lane = subc},
+    {"subc u16|s16", "=t t t", .lane = subc},
     {"mad lo|hi cc " CARRYING, "=t t t t", .lane = mad_cc},
     {"madc lo|hi ?cc " CARRYING, "=t t t t", .lane = madc},
+    {"madc lo|hi u16|s16", "=t t t t", .lane = madc},
+    {"madc hi sat s32", "=t t t t", .lane = madc},
     {"sad " PTX_INTEGERS, "=t t t t", .lane = sad},
     {"div " PTX_INTEGERS, "=t t t", .lane = divide},
     {"rem " PTX_INTEGERS, "=t t t", .lane = remainder_of},

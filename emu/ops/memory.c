@@ -166,7 +166,7 @@ static void hint(PTX_UNUSED emu_warp *warp, PTX_UNUSED const ptx_instr *in,
 {
 }
 
-#define TYPES " ?v2|v4 b8|u8|s8|" PTX_BIT_TYPES "|" PTX_INTEGERS "|b128|f32|f64"
+#define TYPES " ?v2|v4|v8 b8|u8|s8|" PTX_BIT_TYPES "|" PTX_INTEGERS "|b128|f32|f64"
 #define COMMON_SPACES "global|shared|shared::cta"
 #define WRITABLE " ?" COMMON_SPACES "|local|param|param::func"
 #define READABLE WRITABLE "|const|param::entry"

@@ -62,7 +62,7 @@ const ptx_form t4_move_forms[] = {
     {"mov ?v2|v4 " PTX_BIT_TYPES "|" PTX_INTEGERS "|f32|f64", "=x x", .run = move},
     {"mov b128", "=x x", .run = move, .least_target = 70},
     {"cvta ?to " SPACES " u64", "=t t", .run = convert_address},
-    {"cvta ?to shared|shared::cta|local|const u32", "=t t", .run = move},
-    {"isspacep " SPACES, "=p 8", .lane = is_in_space},
+    {"cvta ?to " SPACES " u32", "=t t", .run = move},
+    {"isspacep " SPACES, "=p a", .lane = is_in_space},
     {0},
 };

@@ -63,6 +63,7 @@ ptx_instr t4_ptx_spelled(ptx_decoder *decoder, ptx_token spelling);
 /* value.c: single operands. */
 ptx_operand t4_ptx_register(ptx_decoder *decoder, ptx_type type, bool may_be_wider);
 ptx_operand t4_ptx_source(ptx_decoder *decoder, ptx_type type, bool may_be_wider, ptx_space *space);
+ptx_operand t4_ptx_special(ptx_decoder *decoder, ptx_token name, ptx_token axis, ptx_type type);
 ptx_operand t4_ptx_address(ptx_decoder *decoder, ptx_instr *in);
 
 /* operands.c and call.c: read them and emit the instruction. */

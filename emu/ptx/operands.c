@@ -39,7 +39,7 @@ static const ptx_symbol *vector_register(reading *r, uint32_t *index)
     return symbol && symbol->space == PTX_REG && symbol->vector > 1 ? symbol : NULL;
 }
 
-/* list = "{" scalar {"," scalar} "}" | vector-register | scalar */
+/* list = "{" scalar {"," scalar} "}" | vector-register | special-vector | scalar */
 static void list(reading *r, unsigned count, ptx_type type, bool may_be_wider)
 {
     ptx_token start = r->reader->token;
@@ -51,6 +51,14 @@ static void list(reading *r, unsigned count, ptx_type type, bool may_be_wider)
             add(r, (ptx_operand){.at = vector->address + index * count + i,
                                  .type = type,
                                  .rows = ptx_rows(type)});
+        return;
+    }
+    if (count == 4 && !r->is_result && *start.text == '%' &&
+        !t4_ptx_lookup(r->decoder, start, &index)) {
+        for (unsigned i = 0; i < count; i++)
+            add(r, t4_ptx_special(r->decoder, start,
+                                  (ptx_token){.text = &".x.y.z.w"[2 * i], .length = 2}, type));
+        t4_ptx_advance(r->reader);
         return;
     }
     bool braced = ptx_accept(r->reader, "{");
@@ -139,8 +147,8 @@ static ptx_type type_for(const ptx_modifiers *is, char code)
         return is->type[0] + 1;
     case 'p':
         return PTX_PRED;
-    case '8':
-        return PTX_B64;
+    case 'a':
+        return PTX_NO_TYPE;
     default:
         return PTX_B32;
     }

@@ -30,7 +30,7 @@ static const struct meaning {
     {"const", SETS(space, PTX_CONST)}, {"param", SETS(space, PTX_PARAM)},
     {"param::entry", SETS(space, PTX_PARAM)}, {"param::func", SETS(space, PTX_PARAM)},
     {"v2", SETS(vector, 2)}, {"v4", SETS(vector, 4)}, {"x2", SETS(vector, 2)},
-    {"x4", SETS(vector, 4)},
+    {"x4", SETS(vector, 4)}, {"v8", SETS(vector, 8)},
     {"rn", SETS(round, PTX_RN)}, {"rz", SETS(round, PTX_RZ)}, {"rm", SETS(round, PTX_RM)},
     {"rp", SETS(round, PTX_RP)}, {"rni", SETS(round, PTX_RNI)}, {"rzi", SETS(round, PTX_RZI)},
     {"rmi", SETS(round, PTX_RMI)}, {"rpi", SETS(round, PTX_RPI)},
@@ -85,7 +85,7 @@ static const struct refusal {
      "xorsign|createpolicy|applypriority|discard|L2::cache_hint|L2::256B|sp",
      "it needs sm_80 or later, and a T4 is sm_75"},
     {"wgmma|stmatrix|elect|mapa|getctarank|griddepcontrol|setmaxnreg|multimem|tcgen05|tensormap|"
-     "cluster|shared::cluster|e4m3x2|e5m2x2|u16x2|s16x2|f32x2|v8",
+     "cluster|shared::cluster|e4m3x2|e5m2x2|u16x2|s16x2|f32x2",
      "it needs sm_89 or later, and a T4 is sm_75"},
 };
 

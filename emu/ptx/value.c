@@ -63,12 +63,9 @@ static ptx_operand emit_hidden(ptx_decoder *decoder, ptx_instr in, ptx_operand *
     return value;
 }
 
-static ptx_operand special_register(ptx_decoder *decoder, ptx_token name, ptx_type type)
+ptx_operand t4_ptx_special(ptx_decoder *decoder, ptx_token name, ptx_token axis, ptx_type type)
 {
     ptx_reader *reader = &decoder->reader;
-    ptx_token axis = {.text = ""};
-    if (reader->token.kind == PTX_DOTTED)
-        axis = t4_ptx_advance(reader);
     char whole[410];
     snprintf(whole, sizeof whole, "%.*s%.*s", PTX_SHOW(name), PTX_SHOW(axis));
     ptx_instr in = {.run = t4_read_special, .operand_count = 1, .spelling = "mov"};
@@ -175,7 +172,10 @@ ptx_operand t4_ptx_source(ptx_decoder *decoder, ptx_type type, bool may_be_wider
     uint32_t index;
     const ptx_symbol *symbol = t4_ptx_lookup(decoder, name, &index);
     if (!symbol && *name.text == '%')
-        return special_register(decoder, name, type);
+        return t4_ptx_special(decoder, name,
+                              reader->token.kind == PTX_DOTTED ? t4_ptx_advance(reader)
+                                                               : (ptx_token){.text = ""},
+                              type);
     if (!symbol || symbol->kind == PTX_TEXTURE)
         symbol = declared(decoder, name, &index);
     if (symbol->space != PTX_REG) {

@@ -138,7 +138,7 @@ static void operand(ptx_writer *w, const char *code, const spelled *s)
     code += is_result || *code == '?';
     unsigned first = ptx_bits(s->types[0]), second = ptx_bits(s->types[1]);
     unsigned bits = strchr("tTVx", *code) ? first : strchr("uU", *code) ? second : 32;
-    bits = *code == 'w' ? 2 * first : *code == 'p' ? 1 : *code == '8' ? 64 : bits;
+    bits = *code == 'w' ? 2 * first : *code == 'p' ? 1 : *code == 'a' ? 64 : bits;
     if (strchr("TUV", *code) && bits < 64 && ptx_writer_choose(w, 4) == 3)
         bits *= 2;
     if (*code == 'm')
