@@ -11,45 +11,44 @@
 
 #include "emu/limits.h"
 
-/*    name   spelling  bits  kind */
+/*    name   spelling  bits */
 #define PTX_TYPES(X)                                                                               \
-    X(PRED, "pred", 1, 'p')                                                                        \
-    X(B1, "b1", 1, 'b')                                                                            \
-    X(B8, "b8", 8, 'b')                                                                            \
-    X(B16, "b16", 16, 'b')                                                                         \
-    X(B32, "b32", 32, 'b')                                                                         \
-    X(B64, "b64", 64, 'b')                                                                         \
-    X(B128, "b128", 128, 'b')                                                                      \
-    X(U2, "u2", 2, 'u')                                                                            \
-    X(U4, "u4", 4, 'u')                                                                            \
-    X(U8, "u8", 8, 'u')                                                                            \
-    X(U16, "u16", 16, 'u')                                                                         \
-    X(U32, "u32", 32, 'u')                                                                         \
-    X(U64, "u64", 64, 'u')                                                                         \
-    X(S2, "s2", 2, 's')                                                                            \
-    X(S4, "s4", 4, 's')                                                                            \
-    X(S8, "s8", 8, 's')                                                                            \
-    X(S16, "s16", 16, 's')                                                                         \
-    X(S32, "s32", 32, 's')                                                                         \
-    X(S64, "s64", 64, 's')                                                                         \
-    X(F16, "f16", 16, 'f')                                                                         \
-    X(F16X2, "f16x2", 32, 'f')                                                                     \
-    X(F32, "f32", 32, 'f')                                                                         \
-    X(F64, "f64", 64, 'f')
+    X(PRED, "pred", 1)                                                                             \
+    X(B1, "b1", 1)                                                                                 \
+    X(B8, "b8", 8)                                                                                 \
+    X(B16, "b16", 16)                                                                              \
+    X(B32, "b32", 32)                                                                              \
+    X(B64, "b64", 64)                                                                              \
+    X(B128, "b128", 128)                                                                           \
+    X(U2, "u2", 2)                                                                                 \
+    X(U4, "u4", 4)                                                                                 \
+    X(U8, "u8", 8)                                                                                 \
+    X(U16, "u16", 16)                                                                              \
+    X(U32, "u32", 32)                                                                              \
+    X(U64, "u64", 64)                                                                              \
+    X(S2, "s2", 2)                                                                                 \
+    X(S4, "s4", 4)                                                                                 \
+    X(S8, "s8", 8)                                                                                 \
+    X(S16, "s16", 16)                                                                              \
+    X(S32, "s32", 32)                                                                              \
+    X(S64, "s64", 64)                                                                              \
+    X(F16, "f16", 16)                                                                              \
+    X(F16X2, "f16x2", 32)                                                                          \
+    X(F32, "f32", 32)                                                                              \
+    X(F64, "f64", 64)
 
 typedef enum ptx_type {
     PTX_NO_TYPE,
-#define X(name, spelling, bits, kind) PTX_##name,
+#define X(name, spelling, bits) PTX_##name,
     PTX_TYPES(X)
 #undef X
 } ptx_type;
 
+extern const uint8_t t4_ptx_type_bits[];
+
 static inline unsigned ptx_bits(ptx_type type)
 {
-#define X(name, spelling, bits, kind) bits,
-    static const uint8_t widths[] = {0, PTX_TYPES(X)};
-#undef X
-    return widths[type];
+    return t4_ptx_type_bits[type];
 }
 
 static inline bool ptx_is_signed(ptx_type type)

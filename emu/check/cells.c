@@ -38,7 +38,7 @@ size_t t4_cells_bytes(const emu_shadow *shadow, int granule_shift, int slots)
 
 void *t4_cells_allocate(emu_warp *warp, size_t size)
 {
-    void *memory = calloc(size, 1);
+    void *memory = calloc(size + !size, 1);
     if (!memory)
         t4_stop(warp->worker, T4_ERR_MEMORY, T4_EMU_NO_FAULT, "out of memory for the race check");
     return memory;

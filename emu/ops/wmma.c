@@ -3,6 +3,7 @@
  * A fragment of A or B is a list of tiles, each 8 rows of A or columns of B by 16 bytes along k. An
  * f16 fragment always has 8 registers, and repeats itself to fill them. The accumulator is a list
  * of 8 x 8 tiles, down and then across. m8n32k16 is computed as its transpose, m32n8k16. */
+#include "base/util.h"
 #include "emu/ops/form.h"
 #include "emu/ops/mma.h"
 #include "emu/run/access.h"
@@ -42,7 +43,7 @@ static place accumulator_place(const ptx_modifiers *is, int element, int lane)
 {
     shape s = shape_of(is);
     bool flipped = is->shape == PTX_M8N32K16;
-    int tile = element / 2, tiles_down = (flipped ? s.n : s.m) / 8;
+    int tile = element / 2, tiles_down = t4_max(t4_max(s.m, s.n) / 8, 1);
     int down = 8 * (tile % tiles_down) + lane / 4;
     int across = 8 * (tile / tiles_down) + 2 * (lane % 4) + element % 2;
     return flipped ? (place){across, down} : (place){down, across};
@@ -54,7 +55,7 @@ static place factor_place(const ptx_modifiers *is, int element, int lane)
     int in_register = 32 / ptx_bits(is->type[0]), index = element / in_register;
     int group = index, k = in_register * (lane % 4) + element % in_register;
     if (is->type[0] == PTX_F16) {
-        index %= (is->mode == PTX_MATRIX_A ? s.m : s.n) / 4;
+        index &= (is->mode == PTX_MATRIX_A ? s.m : s.n) / 4 - 1;
         bool tall = is_tall(is, is->mode);
         group = tall ? index % 2 + 2 * (index / 4) : index / 2;
         k += 8 * (tall ? index / 2 % 2 : index % 2);

@@ -172,7 +172,7 @@ static ptx_modifiers interpret(const words *given)
 
 static words split(ptx_reader *reader, ptx_token spelling, const char *text)
 {
-    words given = {0};
+    words given = {.word[0].text = text};
     for (; *text; text += strspn(text, ". \t\r\n")) {
         if (given.count == MAX_WORDS)
             t4_ptx_fail(reader, spelling, "no instruction has so many modifiers");

@@ -111,6 +111,7 @@ typedef struct emu_worker {
     jmp_buf escape;
 } emu_worker;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it parts cache lines */
 typedef struct emu_launch {
     const t4_emu_options *options;
     const ptx_program *program;

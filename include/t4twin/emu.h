@@ -29,15 +29,15 @@ typedef void t4_emu_sink(void *context, const char *text, size_t size);
 /* All zeros is a T4 with every check on. */
 typedef struct t4_emu_options {
     t4_arch arch;
-    bool unchecked;         /* leave only the bounds and alignment checks */
+    uint32_t threads;       /* host threads; 0 for OpenMP's default */
     uint64_t schedule_seed; /* not 0: interleave warps and blocks in an order that replays */
     /* Warp instructions a launch may run. With 0 it is stopped once 2^28 have run without any
      * block finishing. */
     uint64_t instruction_budget;
-    uint32_t threads;      /* host threads; 0 for OpenMP's default */
     uint64_t memory_bytes; /* global memory; 0 for a T4's 16 GiB */
     bool portable;         /* do not use AVX2; the bits are the same */
     bool count;            /* keep the counters of t4twin/emu_stats.h; uses one host thread */
+    bool unchecked;        /* leave only the bounds and alignment checks */
     bool allow_races;      /* these two switch off one check each */
     bool allow_unwritten;
     t4_emu_sink *print;  /* a kernel's printf, one call for each; dropped if NULL */

@@ -83,7 +83,7 @@ START_TEST(host_memory_and_symbols_reach_the_kernel)
     ASSERT_FAILS(t4_emu_map_host(emu, words, 5, &error), T4_ERR_INPUT, "already mapped");
     ASSERT_OK(scale(at + 4, at + 4, 3));
     ASSERT_FAILS(scale(at + 4, at + 4, 4), T4_ERR_FAULT, "past the end");
-    ck_assert_mem_eq(words, ((uint32_t[]){1, 1006, 1009, 1012, 5}), sizeof words);
+    ck_assert(memcmp(words, (uint32_t[]){1, 1006, 1009, 1012, 5}, sizeof words) == 0);
     ASSERT_OK(t4_emu_free(emu, at + 4, &error));
     ASSERT_FAILS(scale(at + 4, at + 4, 1), T4_ERR_FAULT, "in no live allocation");
     ASSERT_FAILS(t4_emu_free(emu, bias, &error), T4_ERR_INPUT, "not the start of an allocation");
@@ -139,7 +139,7 @@ static void assert_words(const char *name, uint32_t first, uint32_t second)
     t4_file file;
     ASSERT_OK(t4_file_open(test_scratch(name), &file, &error));
     ck_assert_uint_eq(file.size, strstr(name, ".npy") ? 136 : 8);
-    ck_assert_mem_eq(file.bytes + file.size - 8, ((uint32_t[]){first, second}), 8);
+    ck_assert(memcmp(file.bytes + file.size - 8, (uint32_t[]){first, second}, 8) == 0);
     t4_file_close(&file);
 }
 

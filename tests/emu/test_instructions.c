@@ -135,7 +135,7 @@ START_TEST(warp_wide_answers)
         {"movmatrix.sync.aligned.m8n8.trans.b16 r0, t", 13 << 16 | 9},
         {"st.shared.u32 [slot], t; bar.warp.sync -1; xor.b32 r1, t, 7; mad.lo.u32 r1, r1, 16, tile;"
          "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r0}, [r1]",
-         4 * (2 ^ 7) + 1},
+         4 * 5 + 1},
         {"mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {r0, r1}, {t}, {-1}, {100, 0}",
          100 - (8 + 9 + 10 + 11)},
         {"mma.sync.aligned.m8n8k32.row.col.satfinite.s32.s4.u4.s32 {r0, r1}, {t}, {1}, "
