@@ -125,6 +125,13 @@ bool t4_emu_find(t4_emu *emu, uint64_t address, uint64_t *start, size_t *size)
     return found;
 }
 
+void t4_emu_set_heap_size(t4_emu *emu, uint64_t size)
+{
+    emu_take_turn(emu);
+    emu->memory.heap_limit = size < emu->memory.limit ? size : emu->memory.limit;
+    emu_end_turn(emu, T4_OK);
+}
+
 t4_status t4_emu_label(t4_emu *emu, uint64_t address, const char *label, t4_error *error)
 {
     emu_take_turn(emu);

@@ -25,6 +25,7 @@ t4_status t4_emu_create(const t4_emu_options *options, t4_emu **emu, t4_error *e
     made->options = chosen;
     t4_memory_init(&made->memory, chosen.memory_bytes ? chosen.memory_bytes : T4_MEMORY_BYTES,
                    !chosen.unchecked && !chosen.allow_unwritten);
+    made->memory.heap_limit = EMU_HEAP_BYTES;
     *emu = made;
     return T4_OK;
 }

@@ -45,7 +45,7 @@ typedef struct emu_memory {
     emu_allocation **sorted; /* by address */
     size_t count, capacity;
     uint64_t next_global, next_const;
-    uint64_t used, limit, heap_used;
+    uint64_t used, limit, heap_used, heap_limit;
     bool tracks_writes;
 } emu_memory;
 

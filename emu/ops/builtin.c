@@ -222,7 +222,8 @@ static void call_malloc(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
         caller c = {.warp = warp, .in = in, .lane = lane};
         uint64_t size = argument(&c, 0);
         emu_allocation *made = NULL;
-        if (size < EMU_HEAP_BYTES && memory->heap_used + heap_cost(size) <= EMU_HEAP_BYTES &&
+        if (size < memory->heap_limit &&
+            memory->heap_used + heap_cost(size) <= memory->heap_limit &&
             t4_memory_allocate(memory, EMU_FROM_KERNEL_HEAP, size, &made, NULL) == T4_OK) {
             strcpy(made->label, "a block from malloc()");
             memory->heap_used += heap_cost(size);

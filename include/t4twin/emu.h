@@ -123,6 +123,9 @@ T4_API t4_status t4_emu_map_host(t4_emu *emu, void *bytes, size_t size, t4_error
 /* Whether an allocation holds this address, and if so its extent. */
 T4_API bool t4_emu_find(t4_emu *emu, uint64_t address, uint64_t *start, size_t *size);
 
+/* How much kernels can have from malloc(). It starts as 8 MiB, as on a GPU. */
+T4_API void t4_emu_set_heap_size(t4_emu *emu, uint64_t size);
+
 /* Gives an allocation a name for reports and counters. */
 T4_API t4_status t4_emu_label(t4_emu *emu, uint64_t address, const char *label, t4_error *error);
 

@@ -1,0 +1,16 @@
+/* The environment through which `t4 exec` and the stand-in CUDA runtime speak. */
+#ifndef T4_BASE_EXEC_H
+#define T4_BASE_EXEC_H
+
+/* Six numbers: unchecked, allow_races, allow_unwritten, arch, schedule_seed, instruction_budget. */
+#define T4_EXEC_OPTIONS "T4_EXEC_OPTIONS"
+
+/* A file to which the runtime adds one of the letters below when the run has gone wrong. */
+#define T4_EXEC_VERDICT "T4_EXEC_VERDICT"
+
+enum {
+    T4_EXEC_FAULTED = 'f',
+    T4_EXEC_REFUSED = 'r'
+};
+
+#endif

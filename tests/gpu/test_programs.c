@@ -1,0 +1,25 @@
+/* What the programs of tests/exec/ expect of the stand-in runtime is true of the real one. */
+#include "t4twin/device.h"
+#include "tests/exec/programs.h"
+#include "tests/support/test.h"
+
+START_TEST(programs_pass_on_the_gpu)
+{
+    if (!t4_gpu_count()) {
+        test_skip("no GPU");
+        return;
+    }
+    const char *program = program_build_checked(_i);
+    if (!program)
+        return;
+    test_output run = test_run(
+        "LD_LIBRARY_PATH=\"$(dirname \"$(command -v $T4_NVCC)\")/../lib64:$LD_LIBRARY_PATH\" '%s'",
+        program);
+    ck_assert_msg(!run.exit_status, "%s: %.900s%.900s", program, run.err, run.out);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, programs_pass_on_the_gpu, 0, CHECKED_PROGRAMS);
+}
