@@ -155,8 +155,9 @@ struct ptx_instr {
     bool unread; /* nothing reads any of its results */
     bool hidden; /* the decoder's own, not in the text */
     uint16_t operand_count;
-    uint32_t target; /* of a branch; the number of targets of an indexed one */
-    uint64_t offset; /* added to the address operand */
+    uint16_t unused_bytes; /* of a load that the compiler widened: a bit for each */
+    uint32_t target;       /* of a branch; the number of targets of an indexed one */
+    uint64_t offset;       /* added to the address operand */
     ptx_modifiers is;
     uint32_t rank; /* among diverged lanes the lowest runs first, so that they meet again */
     uint32_t site; /* its number among the instructions that touch memory */

@@ -197,6 +197,22 @@ static bool is_settled(const uint64_t *cell, int slots, uint64_t blocks)
            (cell[0] ^ cell[1]) & blocks;
 }
 
+/* Lanes that spin on one flag or add to one counter: after the first two, the rest are no news
+ * unless the cell holds something that they could race with. */
+static uint32_t without_repeats(const emu_visit *v, const emu_page *p, uint32_t lanes)
+{
+    uint32_t offset = v->offset[__builtin_ctz(lanes)], same = 0;
+    const uint64_t *cell =
+        p->cells + ((v->start + offset) % EMU_PAGE_BYTES >> p->granule_shift) * p->slots;
+    for (uint32_t i = 0; i < (v->size >> p->granule_shift) * p->slots; i++)
+        if (cell[i] && (cell[i] & (EMU_CLASS_STRONG | EMU_CLASS_BLOCK_SCOPE)) != EMU_CLASS_STRONG)
+            return lanes;
+    for (int lane = 0; lane < EMU_LANES; lane++)
+        same |= t4_lane_bits[lane] & lanes & -(uint32_t)(v->offset[lane] == offset);
+    same &= same - 1;
+    return lanes & ~(same & (same - 1));
+}
+
 void t4_cells_visit(const emu_visit *v, emu_page *p, uint32_t lanes)
 {
     if (!p->cells || v->size < 1u << p->granule_shift)
@@ -207,6 +223,8 @@ void t4_cells_visit(const emu_visit *v, emu_page *p, uint32_t lanes)
     uint64_t obsolete = 1;
     if (class == EMU_CLASS_WRITE && v->shadow->since)
         obsolete = (uint64_t)v->shadow->since << format.clock_shift;
+    if ((class & (EMU_CLASS_STRONG | EMU_CLASS_BLOCK_SCOPE)) == EMU_CLASS_STRONG)
+        lanes = without_repeats(v, p, lanes);
     const uint32_t start = v->start, shift = p->granule_shift, count = v->size >> shift;
     EMU_EACH_LANE (lane, lanes) {
         size_t first = (start + v->offset[lane]) % EMU_PAGE_BYTES >> shift;

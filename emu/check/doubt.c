@@ -110,7 +110,8 @@ void t4_doubt_load(const emu_access *access, const ptx_operand *result, unsigned
     emu_doubt *origin = origin_at(access->warp, access->in);
     emu_doubted now = {0, origin};
     EMU_EACH_LANE (lane, access->unwritten_lanes) {
-        uint32_t missing = access->unwritten[lane] & ((1u << size) - 1) << first;
+        uint32_t missing =
+            access->unwritten[lane] & ~access->in->unused_bytes & ((1u << size) - 1) << first;
         if (missing) {
             now.lanes |= 1u << lane;
             origin->detail[lane] = emu_address(access, lane) + __builtin_ctz(missing);

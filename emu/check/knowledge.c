@@ -2,12 +2,7 @@
 
 #include "emu/run/report.h"
 
-struct emu_release {
-    uint64_t address; /* 0 if vacant */
-    emu_knowledge *known;
-};
-
-void *t4_order_take(emu_worker *worker, uint64_t size)
+static void *take(emu_worker *worker, uint64_t size)
 {
     void *memory = t4_arena_take(&worker->launch->order.arena, size);
     if (!memory)
@@ -41,7 +36,7 @@ static emu_knowledge *make(emu_worker *worker, emu_knowledge content)
     if (node)
         worker->launch->order.vacant = node->child[0];
     else
-        node = t4_order_take(worker, sizeof *node);
+        node = take(worker, sizeof *node);
     *node = content;
     node->references = 1;
     return node;
@@ -103,35 +98,35 @@ void t4_know_also(emu_worker *worker, emu_knowledge **known, emu_knowledge *more
     *known = result;
 }
 
-static struct emu_release *probe(const emu_releases *table, uint64_t address)
+static emu_release *probe(const emu_releases *table, uint64_t address)
 {
     for (uint64_t at = t4_random_bits(&(t4_random){address});; at++) {
-        struct emu_release *entry = &table->entries[at & (table->capacity - 1)];
+        emu_release *entry = &table->entries[at & (table->capacity - 1)];
         if (!entry->address || entry->address == address)
             return entry;
     }
 }
 
-emu_knowledge *t4_releases_at(const emu_releases *table, uint64_t address)
+emu_release *t4_releases_at(emu_worker *worker, emu_releases *table, uint64_t address, bool create)
 {
-    return table->count ? probe(table, address)->known : NULL;
-}
-
-emu_knowledge **t4_releases_entry(emu_worker *worker, emu_releases *table, uint64_t address)
-{
+    emu_release *entry = table->count ? probe(table, address) : NULL;
+    if (entry && entry->address)
+        return entry;
+    if (!create)
+        return NULL;
     if (4 * (uint64_t)table->count >= 3 * (uint64_t)table->capacity) {
         emu_releases larger = {.count = table->count,
                                .capacity = table->capacity ? 2 * table->capacity : 8};
-        larger.entries = t4_order_take(worker, larger.capacity * sizeof *larger.entries);
+        larger.entries = take(worker, larger.capacity * sizeof *larger.entries);
         for (uint32_t i = 0; i < table->capacity; i++)
             if (table->entries[i].address)
                 *probe(&larger, table->entries[i].address) = table->entries[i];
         *table = larger;
     }
-    struct emu_release *entry = probe(table, address);
-    table->count += !entry->address;
-    entry->address = address;
-    return &entry->known;
+    entry = probe(table, address);
+    table->count++;
+    *entry = (emu_release){.address = address};
+    return entry;
 }
 
 void t4_releases_clear(emu_worker *worker, emu_releases *table)

@@ -37,17 +37,23 @@ static inline bool emu_knows(const emu_knowledge *node, int height, uint64_t thr
     return false;
 }
 
-/* What has been released at each address. */
+/* What has been released at an address. One writer's own clock is kept apart, so that a million
+ * threads with a flag each do not need a million paths through the trie. */
+typedef struct emu_release {
+    uint64_t address; /* 0 if vacant */
+    emu_knowledge *known;
+    uint64_t writer;
+    uint32_t writer_clock;
+} emu_release;
+
 typedef struct emu_releases {
-    struct emu_release *entries;
+    emu_release *entries;
     uint32_t count, capacity;
 } emu_releases;
 
-emu_knowledge *t4_releases_at(const emu_releases *table, uint64_t address);
-emu_knowledge **t4_releases_entry(struct emu_worker *worker, emu_releases *table, uint64_t address);
+/* NULL if there is no entry, unless `create`. */
+emu_release *t4_releases_at(struct emu_worker *worker, emu_releases *table, uint64_t address,
+                            bool create);
 void t4_releases_clear(struct emu_worker *worker, emu_releases *table);
-
-/* Zeroed memory that lasts as long as the launch. Needs the sync lock too. */
-void *t4_order_take(struct emu_worker *worker, uint64_t size);
 
 #endif

@@ -83,6 +83,13 @@ static uint64_t stride_of(const emu_warp *warp, const ptx_instr *in)
     return in->is.mode == PTX_MATRIX_A ? s.k : s.n;
 }
 
+/* The warp moves a matrix as one, and which lane moves what is not the program's to know. */
+static void act_as_one(emu_warp *warp)
+{
+    if (warp->launch->checks_races)
+        t4_order_sync_lanes(warp, EMU_ALL_LANES);
+}
+
 /* Moves a register at a time where its elements are adjacent in memory, else an element. */
 static void transfer(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t lanes)
 {
@@ -95,6 +102,7 @@ static void transfer(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t la
     emu_register fragment[8];
     for (int i = 0; !loads && i < count; i++)
         memcpy(fragment[i], emu_row(warp, &registers[i]), PTX_ROW_BYTES);
+    act_as_one(warp);
     for (int at = 0; at < 4 * count; at += size) {
         emu_access access;
         t4_access_begin(&access, warp, in, address, EMU_ALL_LANES, size,
@@ -112,6 +120,7 @@ static void transfer(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t la
             }
         }
     }
+    act_as_one(warp);
     for (int i = 0; loads && i < count; i++)
         memcpy(emu_row(warp, &registers[i]), fragment[i], PTX_ROW_BYTES);
     warp->worker->changed |= !loads;

@@ -1,4 +1,6 @@
 /* The statements of a function: declarations, labels, scopes and instructions. */
+#include <stdlib.h>
+
 #include "base/util.h"
 #include "emu/ptx/decoder.h"
 
@@ -188,6 +190,16 @@ static void skip_statement(ptx_reader *reader)
             t4_ptx_expected(reader, "';'");
 }
 
+/* pragma = ".pragma" string {"," string} ";" */
+static void pragma(ptx_decoder *decoder)
+{
+    static const char used[] = "\"used_bytes_mask ";
+    const char *text = decoder->reader.token.text;
+    if (strncmp(text, used, sizeof used - 1) == 0)
+        decoder->body.unused_bytes = ~strtoul(text + sizeof used - 1, NULL, 0);
+    skip_statement(&decoder->reader);
+}
+
 /* label = name ":" [(".branchtargets" | ".calltargets" | ".callprototype") ... ";"] */
 static void label(ptx_decoder *decoder, ptx_token name)
 {
@@ -226,6 +238,8 @@ static void instruction_or_label(ptx_decoder *decoder)
     }
     ptx_instr in = t4_ptx_spelled(decoder, spelling);
     in.guard = guard;
+    in.unused_bytes = decoder->body.unused_bytes;
+    decoder->body.unused_bytes = 0;
     in.line = spelling.line;
     if (in.flow == PTX_CALL)
         t4_ptx_read_call(decoder, in);
@@ -250,7 +264,9 @@ static void scope(ptx_decoder *decoder)
             scope(decoder);
         else if (ptx_accept(reader, ".loc"))
             loc(decoder);
-        else if (ptx_accept(reader, ".pragma") || ptx_sees(reader, ";"))
+        else if (ptx_accept(reader, ".pragma"))
+            pragma(decoder);
+        else if (ptx_sees(reader, ";"))
             skip_statement(reader);
         else if (ptx_sees(reader, ".extern") || t4_ptx_sees_space(reader, &space))
             variables(decoder);

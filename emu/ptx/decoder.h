@@ -19,7 +19,8 @@ typedef struct ptx_body {
     PTX_LIST(uint32_t) outer_scopes;
     PTX_LIST(ptx_jump) jumps;
     uint32_t scope, register_count, frame_top;
-    ptx_map locations; /* the latest with each file, line and column */
+    uint16_t unused_bytes; /* of the next load */
+    ptx_map locations;     /* the latest with each file, line and column */
     const ptx_location *location;
 } ptx_body;
 

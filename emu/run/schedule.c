@@ -17,6 +17,7 @@ enum {
     WARP_QUOTA = 4096,
     BLOCK_QUOTA = 1 << 15,
     COUNTED_QUOTA = 64, /* short, so that blocks reach the L2 together */
+    SOLO_INSTRUCTIONS = 1 << 15,
     ROUNDS_BETWEEN_LOOKS = 8,
 };
 
@@ -167,6 +168,13 @@ static void look_for_endless_loop(emu_worker *worker, watch *w)
     w->spun |= worker->spun;
     if (!w->idle && (++w->quiet_rounds % ROUNDS_BETWEEN_LOOKS || !state_repeats(worker, w)))
         return;
+    /* They may be waiting for a later block in a way that does not look like polling. */
+    while (start_block(worker))
+        continue;
+    if (worker->changed) {
+        note_progress(launch);
+        return;
+    }
     emu_spin_lock(&launch->lock);
     bool current = launch->progress == w->progress;
     launch->idle_workers += current && !w->idle;
@@ -186,13 +194,15 @@ static void look_for_endless_loop(emu_worker *worker, watch *w)
                                  "instruction budget would be enough");
 }
 
-static void run_worker(emu_worker *worker)
+static void run_worker(emu_worker *worker, uint64_t until)
 {
     emu_launch *launch = worker->launch;
-    worker->vacant_frames =
-        t4_worker_take(worker, launch->program->module->functions.count * sizeof(emu_frame *));
+    if (!worker->vacant_frames)
+        worker->vacant_frames =
+            t4_worker_take(worker, launch->program->module->functions.count * sizeof(emu_frame *));
     watch w = {0};
-    while (!launch->stopped) {
+    note_progress(launch);
+    while (!launch->stopped && worker->clock < until) {
         bool wants_more = !worker->resident_count || worker->spun;
         worker->changed = worker->spun = false;
         if (interleaves(launch))
@@ -223,32 +233,49 @@ static void count_worker(emu_launch *launch, int change)
     emu_spin_unlock(&launch->lock);
 }
 
-static void run_until_stopped(emu_worker *worker)
+static void run_until_stopped(emu_worker *worker, uint64_t until)
 {
     if (!setjmp(worker->escape))
-        run_worker(worker);
+        run_worker(worker, until);
 }
 
-static void work(emu_launch *launch)
+static void work(emu_worker *worker, uint64_t until)
 {
     /* The caller may round or flush otherwise than IEEE 754's default. */
     fenv_t callers;
     fegetenv(&callers);
     fesetenv(FE_DFL_ENV);
-    emu_worker worker = {.launch = launch, .random = {launch->options->schedule_seed}};
-    count_worker(launch, 1);
-    run_until_stopped(&worker);
-    count_worker(launch, -1);
-    release_worker(&worker);
+    run_until_stopped(worker, until);
     fesetenv(&callers);
 }
 
+/* One thread carries on as the first worker, and the others join in. */
+static void work_together(emu_worker *first)
+{
+    emu_launch *launch = first->launch;
+    atomic_bool first_is_taken = false;
+#pragma omp parallel num_threads(launch->worker_count)
+    {
+        emu_worker own = {.launch = launch, .clock = SOLO_INSTRUCTIONS};
+        emu_worker *worker = atomic_exchange(&first_is_taken, true) ? &own : first;
+        count_worker(launch, worker == &own);
+        work(worker, UINT64_MAX);
+        count_worker(launch, -1);
+        release_worker(&own);
+    }
+}
+
+/* Waking other threads costs more than a small launch does, so each launch starts on one. */
 void t4_run_blocks(emu_launch *launch)
 {
-    if (launch->worker_count == 1) {
-        work(launch);
-        return;
-    }
-#pragma omp parallel num_threads(launch->worker_count)
-    work(launch);
+    emu_worker first = {.launch = launch, .random = {launch->options->schedule_seed}};
+    uint32_t allowed = launch->worker_count;
+    launch->worker_count = launch->active_workers = 1;
+    work(&first, allowed > 1 ? SOLO_INSTRUCTIONS : UINT64_MAX);
+    launch->worker_count = t4_min(allowed, 1 + launch->block_count - launch->next_block);
+    if (launch->worker_count > 1 && !launch->stopped)
+        work_together(&first);
+    else
+        work(&first, UINT64_MAX);
+    release_worker(&first);
 }

@@ -7,7 +7,7 @@
 #include "emu/run/report.h"
 
 enum {
-    POLLS_BEFORE_YIELD = 8,
+    POLLS_BEFORE_YIELD = 4,
     DIVERGED_BEFORE_YIELD = 1 << 18
 };
 

@@ -67,6 +67,8 @@ static const struct correct {
     {"an unwritten value that is dropped", {"ld.shared.u32 r0, [slot]; setp.eq.u32 p0, t, 99;"
         "setp.eq.u32 p1, r0, 0; and.pred p1, p0, p1; @p1 trap; selp.u32 r0, r0, 5, p0; st.u32 [own], r0;",
         .threads = 8}, 5},
+    {"a load that the compiler widened", {"st.u8 [raw], 3; .pragma \"used_bytes_mask 1\"; ld.u32 r0, [raw];"
+        "st.u8 [out], r0;", .threads = 1}, 3},
     {"a stray shuffle that is dropped", {"shfl.sync.down.b32 r0, t, 4, 31, 0xff; setp.lt.u32 p0, t, 4;"
         "@p0 st.u32 [own], r0;", .threads = 8}, 4},
     {"shuffles in two branches", {"setp.lt.u32 p0, t, 16; @p0 bra low; shfl.sync.bfly.b32 r0, 77, 16, 31, -1;"
@@ -217,6 +219,14 @@ START_TEST(the_budget_stops_a_long_loop)
 }
 END_TEST
 
+START_TEST(a_plain_load_can_wait_for_a_later_block)
+{
+    const snippet code = {MESSAGE("st.u32", "ld.global.cg.u32", ""), 1, .blocks = 3};
+    const snippet_run *run = run_snippet(code, (t4_emu_options){.unchecked = true, .threads = 1});
+    ck_assert_uint_eq(run->out[0], 7);
+}
+END_TEST
+
 START_TEST(a_seed_shuffles_and_replays)
 {
     const snippet tickets = {"atom.add.u32 r0, [out], 1; st.u32 [own+4], r0;", 128, .blocks = 20};
@@ -258,6 +268,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, unchecked_leaves_bounds_and_alignment);
     tcase_add_test(tests, each_check_can_be_switched_off_alone);
     tcase_add_test(tests, the_budget_stops_a_long_loop);
+    tcase_add_test(tests, a_plain_load_can_wait_for_a_later_block);
     tcase_add_test(tests, a_seed_shuffles_and_replays);
     tcase_add_test(tests, reports_name_the_users_own_line);
 }
