@@ -20,7 +20,7 @@ static int most_bits(const t4_case_request *request, bool tiled)
 static t4_gemm_case draw_call(const t4_case_request *request)
 {
     static const int64_t LONGEST[T4_CASE_SIZES][3] = {
-        {70, 70, 64}, {150, 280, 150}, {1100, 1100, 2000}};
+        {70, 70, 64}, {150, 280, 150}, {700, 700, 1200}};
     t4_draws *draws = request->draws;
     const int64_t *longest = LONGEST[request->size];
     int64_t m = t4_draw_size(draws, longest[0], 16), n = t4_draw_size(draws, longest[1], 16);

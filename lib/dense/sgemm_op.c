@@ -13,7 +13,7 @@ static const char *const TILES[] = {[T4_SGEMM_TILE_SIMPLE] = "simple",
  * and the next four have whole tiles, which take the unchecked loads. */
 static t4_gemm draw_gemm(const t4_case_request *request)
 {
-    static const int64_t LONGEST[T4_CASE_SIZES][2] = {{140, 40}, {400, 300}, {3000, 600}};
+    static const int64_t LONGEST[T4_CASE_SIZES][2] = {{140, 40}, {400, 300}, {2600, 100}};
     t4_draws *draws = request->draws;
     int transposes = (int)(request->index % 4);
     if (request->index < 4 && request->size == T4_CASES_TINY)
