@@ -130,6 +130,7 @@ static void atomic(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
     bool returns = in->operand->is_result;
     const ptx_operand *address = in->operand + returns, *last = &in->operand[in->operand_count - 1];
     ptx_type type = in->is.type[0];
+    bool won = false, lost = false;
     emu_access access;
     t4_access_begin(&access, warp, in, address, lanes, ptx_bits(type) / 8,
                     EMU_READS | EMU_WRITES | EMU_STRONG);
@@ -148,10 +149,13 @@ static void atomic(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
                 memcpy(access.bytes + access.offset[lane], &new, access.size);
             if (returns)
                 emu_set(warp, in->operand, lane, old);
-            warp->worker->changed |= new != old;
-            warp->polled |= returns && new == old;
+            won |= new != old;
+            lost |= new == old;
         }
     }
+    warp->worker->changed |= won;
+    warp->polled |= returns && lost;
+    warp->contended |= won && lost && in->is.operation >= PTX_EXCH;
 }
 
 static void fence(emu_warp *warp, const ptx_instr *in, uint32_t lanes)

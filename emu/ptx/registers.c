@@ -9,6 +9,9 @@ typedef struct life {
     uint32_t first, last;
     uint32_t row;
     uint8_t rows;
+    /* Its rows, or 0 for a predicate. That keeps all lanes in lane 0's word, so while lanes are in
+     * different parts of the code it cannot share a row with any other kind. */
+    uint8_t kind;
     bool carried; /* may hold a value across a branch */
     bool placed, is_read;
     const ptx_instr *product; /* the unrounded mul that last set it */
@@ -59,6 +62,7 @@ static life *mention(packing *p, const ptx_operand *operand, uint32_t at, bool s
     if (!l) {
         l = p->lives[operand->at] = t4_ptx_take(p->reader, p->reader->arena, sizeof *l);
         *l = (life){.first = at, .rows = operand->rows, .carried = !sets};
+        l->kind = operand->type <= PTX_PRED ? 0 : l->rows;
         *PTX_PUSH(p->reader, p->mentioned) = l;
     }
     l->last = t4_max(l->last, at);
@@ -122,18 +126,18 @@ static void assign_rows(packing *p, ptx_routine *routine)
         l->next_end = end->ends;
         start->starts = end->ends = l;
     }
-    life *vacant[5] = {0}; /* by width */
+    life *vacant[5] = {0}; /* by kind */
     for (const point *at = p->points; at < p->points + p->length; at++) {
         for (life *l = at->starts; l; l = l->next_start) {
-            const life *old = vacant[l->rows];
+            const life *old = vacant[l->kind];
             l->row = old ? old->row : routine->rows;
             routine->rows += old ? 0 : l->rows;
-            vacant[l->rows] = old ? old->next_end : NULL;
+            vacant[l->kind] = old ? old->next_end : NULL;
         }
         for (life *l = at->ends, *next; l; l = next) {
             next = l->next_end;
-            l->next_end = vacant[l->rows];
-            vacant[l->rows] = l;
+            l->next_end = vacant[l->kind];
+            vacant[l->kind] = l;
         }
     }
 }

@@ -51,7 +51,8 @@ static void start_warp(emu_warp *warp)
     const ptx_program *program = warp->launch->program;
     warp->live = lowest_bits(warp->launch->threads - warp->index * EMU_LANES);
     warp->carry = warp->yielded = warp->polls = warp->diverged_for = 0;
-    warp->polled = false;
+    warp->polled = warp->contended = false;
+    warp->vain_turns = 0;
     warp->frame = NULL;
     warp->doubts.any = false;
     memset(warp->local_top, 0, sizeof warp->local_top);

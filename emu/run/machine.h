@@ -63,8 +63,10 @@ struct emu_warp {
     uint32_t path_count;
     uint32_t yielded; /* lanes that let the others go first */
     uint32_t ran;     /* lanes that ran since the search for endless loops last looked */
-    uint32_t polls, diverged_for;
-    bool polled; /* read a flag, or made an atomic that changed nothing */
+    uint32_t polls, vain_turns, diverged_for;
+    bool resting;   /* has polled enough for one turn */
+    bool contended; /* its lanes wait for one another */
+    bool polled;    /* read a flag, or made an atomic that changed nothing */
     emu_path paths[EMU_LANES];
 
     /* What each lane brought to a PTX_MASKED instruction. */

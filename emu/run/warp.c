@@ -7,7 +7,8 @@
 #include "emu/run/report.h"
 
 enum {
-    POLLS_BEFORE_YIELD = 4,
+    POLLS_IN_A_TURN = 4,
+    TURNS_BEFORE_YIELD = 256,
     DIVERGED_BEFORE_YIELD = 1 << 18
 };
 
@@ -104,15 +105,26 @@ static void cover(const emu_warp *warp, const ptx_instr *in, uint32_t direction)
     *counter += *counter != UINT8_MAX;
 }
 
+/* Lanes that poll mostly wait for another warp, and their neighbours should stay with them. So at
+ * first only the warp's turn ends. The neighbours go ahead once one of them has won an atomic that
+ * others lost, or after many turns. */
 static void loop_back(emu_warp *warp, uint32_t lanes)
 {
     warp->polls += warp->polled;
     warp->polled = false;
-    if (warp->polls < POLLS_BEFORE_YIELD && warp->diverged_for < DIVERGED_BEFORE_YIELD)
+    if (warp->diverged_for >= DIVERGED_BEFORE_YIELD) {
+        warp->diverged_for = 0;
+        warp->yielded |= lanes;
+    }
+    if (warp->polls < POLLS_IN_A_TURN)
         return;
-    warp->worker->spun |= warp->polls >= POLLS_BEFORE_YIELD;
-    warp->polls = warp->diverged_for = 0;
-    warp->yielded |= lanes;
+    warp->polls = 0;
+    warp->worker->spun = true;
+    warp->contended |= ++warp->vain_turns >= TURNS_BEFORE_YIELD;
+    if (warp->contended)
+        warp->yielded |= lanes;
+    else
+        warp->resting = true;
 }
 
 static void jump(emu_warp *warp, const ptx_instr *in, uint32_t lanes, uint32_t target)
@@ -166,13 +178,15 @@ uint32_t t4_warp_run(emu_warp *warp, uint32_t quota)
     const ptx_instr *code = warp->launch->program->code;
     uint32_t used = 0;
     emu_path path;
-    while (used < quota && take_next(warp, &path)) {
+    warp->resting = false;
+    while (used < quota && !warp->resting && take_next(warp, &path)) {
         emu_enter(warp, path.frame);
         warp->ran |= path.lanes;
         const ptx_instr *in = run_straight(warp, code + path.pc, path.lanes);
         uint32_t length = in - code - path.pc + 1;
         used += length;
         warp->diverged_for = warp->path_count ? warp->diverged_for + length : 0;
+        warp->vain_turns = warp->path_count ? warp->vain_turns : 0;
         path.pc = in - code;
         follow_flow(warp, path, in);
     }

@@ -77,6 +77,15 @@ static const struct correct {
         "st.u32 [own], r0; exit; cold: add.u32 r1, t, 1; bra back;", .threads = 32}, UINT32_MAX},
     {"lanes join after a loop", {"bra top; done: activemask.b32 r0; st.u32 [own], r0; exit;"
         "top: add.u32 r1, r1, 1; setp.gt.u32 p0, r1, t; @p0 bra done; bra top;", .threads = 32}, UINT32_MAX},
+    {"one path's predicates leave another's registers alone", {"setp.eq.u32 p0, t, 0; @p0 bra zero;"
+        "bar.warp.sync 3; setp.eq.u32 p1, t, 0; setp.eq.u32 p2, t, 0; setp.eq.u32 p3, t, 0; @p1 trap; @p2 trap;"
+        "@p3 trap; bar.warp.sync 3; exit; zero: mov.u32 r1, 7; mov.u32 r2, 7; mov.u32 r3, 7; bar.warp.sync 3;"
+        "bar.warp.sync 3; and.b32 r1, r1, r2; and.b32 r1, r1, r3; st.u32 [out], r1;", .threads = 2}, 7},
+    {"lanes wait for one that polls", {"setp.eq.u32 p0, t, 32; @p0 st.volatile.u32 [out+4], 1;"
+        "setp.ne.u32 p0, t, 0; @p0 bra on; poll: ld.volatile.u32 r0, [out+4]; setp.eq.u32 p1, r0, 0; @p1 bra poll;"
+        "on: activemask.b32 r0; @!p0 st.u32 [out], r0;", .threads = 64}, UINT32_MAX},
+    {"lanes wait for one another in turn", {"sub.u32 r1, 31, t; poll: ld.volatile.u32 r0, [out];"
+        "setp.ne.u32 p0, r0, r1; @p0 bra poll; red.add.u32 [out], 1;", .threads = 32}, 32},
     {"waiting for the clock", {"top: mov.u64 d0, %clock64; setp.lt.u64 p0, d0, 100000000; mov.u64 d0, 0;"
         "@p0 bra top; st.u32 [out], 1;", .threads = 1}, 1},
 };
