@@ -113,20 +113,26 @@ static uint64_t low_bits(uint64_t count)
     return count < 64 ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
 }
 
+/* PTX allows a position or length up to 255. Beyond that, a GPU wraps it only for 32-bit types. */
+static uint64_t field_operand(const ptx_modifiers *is, uint64_t value)
+{
+    return ptx_bits(is->type[0]) == 64 ? value : value & 0xff;
+}
+
 static uint64_t bfe(const ptx_modifiers *is, ptx_lane *x)
 {
-    uint64_t length = x->c & 0xff;
-    uint64_t field = shr(is, &(ptx_lane){.a = x->a, .b = x->b & 0xff}) & low_bits(length);
+    uint64_t length = field_operand(is, x->c), start = field_operand(is, x->b);
+    uint64_t field = shr(is, &(ptx_lane){.a = x->a, .b = start}) & low_bits(length);
     bool negative = ptx_is_signed(is->type[0]) && length && field >> t4_min(length - 1, 63);
     return negative ? field | ~low_bits(length) : field;
 }
 
-static uint64_t bfi(PTX_UNUSED const ptx_modifiers *is, ptx_lane *x)
+static uint64_t bfi(const ptx_modifiers *is, ptx_lane *x)
 {
-    uint64_t start = x->c & 0xff;
+    uint64_t start = field_operand(is, x->c);
     if (start >= 64)
         return x->b;
-    uint64_t mask = low_bits(x->d & 0xff) << start;
+    uint64_t mask = low_bits(field_operand(is, x->d)) << start;
     return (x->b & ~mask) | (x->a << start & mask);
 }
 

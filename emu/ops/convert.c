@@ -26,10 +26,10 @@ static uint64_t integer_to_integer(const ptx_modifiers *is, ptx_lane *x)
     return is->sat ? clamp(x->a, is->type[1], is->type[0]) : x->a;
 }
 
-/* In a conversion, .ftz concerns only f32. */
+/* In a conversion, .ftz concerns only f32, and a GPU ignores it on the way to f16. */
 static uint64_t flush(const ptx_modifiers *is, uint64_t bits, ptx_type type)
 {
-    return is->ftz && type == PTX_F32 ? t4_real_flush(bits, type) : bits;
+    return is->ftz && type == PTX_F32 && is->type[0] != PTX_F16 ? t4_real_flush(bits, type) : bits;
 }
 
 static uint64_t finish(const ptx_modifiers *is, uint64_t bits)
@@ -76,14 +76,30 @@ static uint64_t real_to_integer(const ptx_modifiers *is, ptx_lane *x)
     return value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
 }
 
+/* A NaN keeps its sign and the top of its payload only on the way to or from f64. */
+static uint64_t converted_nan(const ptx_modifiers *is, uint64_t bits)
+{
+    static const int fraction_bits[] = {[PTX_F16] = 10, [PTX_F32] = 23, [PTX_F64] = 52};
+    ptx_type to = is->type[0], from = is->type[1];
+    if (to != PTX_F64 && from != PTX_F64)
+        return t4_real_bits(NAN, to);
+    if (is->ftz && from == PTX_F32)
+        bits = T4_F32_NAN;
+    uint64_t sign = UINT64_C(1) << (ptx_bits(to) - 1);
+    uint64_t quiet = sign - (UINT64_C(1) << (fraction_bits[to] - 1));
+    uint64_t payload = bits << (64 - fraction_bits[from]) >> (64 - fraction_bits[to]);
+    return (bits >> (ptx_bits(from) - 1) ? sign : 0) | quiet | payload;
+}
+
 static uint64_t real_to_real(const ptx_modifiers *is, ptx_lane *x)
 {
+    ptx_type to = is->type[0];
+    if (to == is->type[1] && to != PTX_F16 && !is->round && !is->ftz && !is->sat)
+        return x->a;
     double value = rounded_source(is, x);
-    if (isnan(value) && is->type[0] == PTX_F32 && is->type[1] == PTX_F64)
-        return finish(is, t4_f32_bits((float)value));
-    if (isnan(value) && is->type[0] == PTX_F64)
-        return finish(is, t4_f64_bits(value) | UINT64_C(1) << 51);
-    return finish(is, t4_real_bits(value, is->type[0]));
+    return finish(is, isnan(value)               ? converted_nan(is, x->a)
+                      : is->ftz && to == PTX_F32 ? t4_real_flushed_bits(value, to)
+                                                 : t4_real_bits(value, to));
 }
 
 static uint64_t to_finite_f16(const ptx_modifiers *is, ptx_lane *x)

@@ -3,6 +3,7 @@
  * An operation works on doubles, and its result is rounded again to a narrower type. That is exact
  * rounding for + - * / and the square root, since a double has more than twice the bits, and for
  * f16's fma (see ref/isa/float.c). An .approx instruction gets the nearest result. */
+#include <float.h>
 #include <math.h>
 
 #include "emu/ops/form.h"
@@ -31,9 +32,9 @@ static inline uint64_t apply_scalar(const ptx_modifiers *is, ptx_type type, ptx_
                        .b = t4_real_flush(x.b, type),
                        .c = t4_real_flush(x.c, type)};
     double value = op(t4_real_value(x.a, type), t4_real_value(x.b, type), t4_real_value(x.c, type));
-    uint64_t bits = type == PTX_F64 && isnan(value) ? f64_nan(&x) : t4_real_bits(value, type);
-    if (is->ftz)
-        bits = t4_real_flush(bits, type);
+    uint64_t bits = type == PTX_F64 && isnan(value) ? f64_nan(&x)
+                    : is->ftz                       ? t4_real_flushed_bits(value, type)
+                                                    : t4_real_bits(value, type);
     return is->sat ? t4_real_saturate(bits, type) : bits;
 }
 
@@ -84,11 +85,21 @@ static double quick_quotient(double a, double b)
     return fabs(b) > 0x1p126 ? a * copysign(0, b) : a / b;
 }
 
+/* Just under the least normal number, it keeps the extra bit by which .ftz decides. */
+static double fma_in_f32(float a, float b, float c)
+{
+    float sum = fmaf(a, b, c);
+    if (fabsf(sum) != FLT_MIN)
+        return sum;
+    double finer = fmaf(2 * a, b, 2 * c) / 2.0;
+    return fabs(finer) < FLT_MIN && fabsf(a) < FLT_MAX / 2 ? finer : sum;
+}
+
 OPERATION(add, a + b)
 OPERATION(subtract, a - b)
 OPERATION(multiply, (a * b))
 OPERATION(fused, fma(a, b, c))
-OPERATION(fused_f32, fmaf((float)a, (float)b, (float)c))
+OPERATION(fused_f32, fma_in_f32((float)a, (float)b, (float)c))
 OPERATION(divide, a / b)
 OPERATION(divide_quickly, quick_quotient(a, b))
 OPERATION(reciprocal, 1 / a)
@@ -103,6 +114,18 @@ OPERATION(cosine, cos(a))
 OPERATION(logarithm, log2(a))
 OPERATION(exponential, exp2(a))
 OPERATION(hyperbolic_tangent, tanh(a))
+
+/* Of two NaNs, a division passes on the first. */
+static uint64_t divide_f64(const ptx_modifiers *is, ptx_lane *x)
+{
+    return isnan(t4_f64_from_bits(x->a)) ? x->a | F64_QUIET : divide(is, x);
+}
+
+/* A GPU ignores .ftz here. */
+static uint64_t reciprocal_f64(PTX_UNUSED const ptx_modifiers *is, ptx_lane *x)
+{
+    return reciprocal(&(ptx_modifiers){.type = {PTX_F64}}, x);
+}
 
 /* The quick f64 forms read and write only the upper word. */
 static uint64_t upper_word(const ptx_modifiers *is, const ptx_lane *x, operation *op)
@@ -164,9 +187,9 @@ const ptx_form t4_float_forms[] = {
     {"fma rn ?ftz ?sat " HALVES, "=t t t t", .lane = fused, .least_target = 53},
     {"div full|" PTX_ROUNDING " ?ftz f32", "=t t t", .lane = divide},
     {"div approx ?ftz f32", "=t t t", .lane = divide_quickly},
-    {"div " PTX_ROUNDING " f64", "=t t t", .lane = divide},
+    {"div " PTX_ROUNDING " f64", "=t t t", .lane = divide_f64},
     {"rcp approx|" PTX_ROUNDING " ?ftz f32", "=t t", .lane = reciprocal},
-    {"rcp " PTX_ROUNDING " ?ftz f64", "=t t", .lane = reciprocal},
+    {"rcp " PTX_ROUNDING " ?ftz f64", "=t t", .lane = reciprocal_f64},
     {"rcp approx ftz f64", "=t t", .lane = rough_reciprocal},
     {"sqrt approx|" PTX_ROUNDING " ?ftz f32", "=t t", .lane = square_root},
     {"sqrt " PTX_ROUNDING " f64", "=t t", .lane = square_root},

@@ -1,4 +1,6 @@
 /* Loads, stores, atomics and fences. */
+#include <math.h>
+
 #include "emu/ops/form.h"
 #include "emu/ops/real.h"
 #include "emu/run/access.h"
@@ -87,12 +89,26 @@ static void store(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
     }
 }
 
+/* Global memory passes a NaN on as it is. Shared memory quiets it, and prefers its own. */
+static uint64_t f64_sum(uint64_t old, uint64_t b, ptx_space space)
+{
+    bool global = space == PTX_GLOBAL;
+    const uint64_t by_priority[] = {global ? b : old, global ? old : b};
+    for (int i = 0; i < 2; i++)
+        if (isnan(t4_f64_from_bits(by_priority[i])))
+            return by_priority[i] | (uint64_t)!global << 51;
+    double sum = t4_f64_from_bits(old) + t4_f64_from_bits(b);
+    return t4_f64_bits(isnan(sum) ? -NAN : sum);
+}
+
 /* Only f32 in global memory is flushed. */
 static uint64_t real_sum(uint64_t a, uint64_t b, ptx_type type, ptx_space space)
 {
     if (type == PTX_F16 || type == PTX_F16X2)
         return t4_f16x2_add(a, b);
-    if (type == PTX_F64 || space != PTX_GLOBAL)
+    if (type == PTX_F64)
+        return f64_sum(a, b, space);
+    if (space != PTX_GLOBAL)
         return t4_real_bits(t4_real_value(a, type) + t4_real_value(b, type), type);
     return t4_real_flush(real_sum(t4_real_flush(a, type), t4_real_flush(b, type), type, PTX_SHARED),
                          type);

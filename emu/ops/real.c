@@ -1,6 +1,7 @@
 #include "emu/ops/real.h"
 
 #include <fenv.h>
+#include <float.h>
 #include <math.h>
 
 double t4_real_value(uint64_t bits, ptx_type type)
@@ -41,6 +42,14 @@ uint64_t t4_real_flush(uint64_t bits, ptx_type type)
     if (type == PTX_F32)
         return bits & 0x7f800000 ? bits : bits & 0x80000000;
     return bits & 0x7c00 ? bits : bits & 0x8000;
+}
+
+uint64_t t4_real_flushed_bits(double value, ptx_type type)
+{
+    double least = type == PTX_F64 ? DBL_MIN : type == PTX_F32 ? FLT_MIN : 0x1p-14;
+    if (fabs(value) < least && fabs(t4_real_value(t4_real_bits(2 * value, type), type)) < 2 * least)
+        value = copysign(0, value);
+    return t4_real_bits(value, type);
 }
 
 uint64_t t4_real_saturate(uint64_t bits, ptx_type type)

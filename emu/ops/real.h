@@ -13,6 +13,10 @@ uint64_t t4_real_bits(double value, ptx_type type);
 /* A subnormal becomes a zero of its sign. */
 uint64_t t4_real_flush(uint64_t bits, ptx_type type);
 
+/* t4_real_bits for .ftz. A value is flushed if it would be subnormal with an unbounded exponent, so
+ * even where rounding to a subnormal's precision would lift it to the least normal number. */
+uint64_t t4_real_flushed_bits(double value, ptx_type type);
+
 /* Into [+0, 1]; NaN becomes +0. */
 uint64_t t4_real_saturate(uint64_t bits, ptx_type type);
 
