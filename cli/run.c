@@ -50,6 +50,7 @@ static t4_status read_optional(const char *option, const char *text, uint64_t lo
 static void print(void *context, const char *text, size_t size)
 {
     bool to_terminal = *(const bool *)context;
+    cli_progress("", 0, 0);
     for (size_t i = 0; i < size; i++) {
         unsigned char byte = text[i], next = i + 1 < size ? text[i + 1] : 0;
         bool is_c1 = byte == 0xc2 && next >= 0x80 && next < 0xa0;
@@ -60,9 +61,15 @@ static void print(void *context, const char *text, size_t size)
     }
 }
 
-static void notice(void *context, const char *text, size_t size)
+static void progress(void *context, uint64_t done, uint64_t total)
 {
     (void)context;
+    cli_progress("blocks", done, total);
+}
+
+static void notice(void *context, const char *text, size_t size)
+{
+    progress(context, 0, 0);
     fprintf(stderr, "t4: note: %.*s\n", (int)size, text);
 }
 
@@ -77,6 +84,7 @@ static t4_status read_options(request *r, t4_error *error)
                                   .count = r->stats != NULL,
                                   .print = print,
                                   .notice = notice,
+                                  .progress = progress,
                                   .sink_context = &to_terminal};
     uint64_t shared, threads;
     T4_TRY(read_extents("--grid", r->grid, r->launch.grid, error));

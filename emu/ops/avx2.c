@@ -251,6 +251,7 @@ static void predicate_logic(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 #define PLAIN " ?global|shared ?v2|v4 ?L1::no_allocate|L1::evict_first|L1::evict_last"
 
 static const ptx_form forms[] = {
+    {"ld shared b32|u32|s32|f32", .run = t4_avx2_load_shared_word},
     {"ld ?nc ?ca|cg|cs|lu|cv ?L2::64B|L2::128B" PLAIN WORDS, .run = t4_avx2_load},
     {"ld param" WORDS, .run = t4_avx2_load_param},
     {"st ?wb|cg|cs|wt" PLAIN WORDS, .run = t4_avx2_store},

@@ -38,7 +38,7 @@ static INLINE void store_row(uint32_t *row, const vec values[4], uint32_t lanes)
 }
 
 /* avx2_memory.c */
-AVX2 ptx_handler t4_avx2_load, t4_avx2_store, t4_avx2_load_param;
+AVX2 ptx_handler t4_avx2_load, t4_avx2_load_shared_word, t4_avx2_store, t4_avx2_load_param;
 
 #define LOW(index) load(emu_row(warp, &in->operand[index]) + at)
 #define HIGH(index) load(emu_row(warp, &in->operand[index]) + EMU_LANES + at)

@@ -147,6 +147,39 @@ AVX2 void t4_avx2_load(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
         t4_doubt_load(&access, &in->operand[i], 4 * rows * i, 4 * rows);
 }
 
+/* The inner loop of most kernels: a word of shared memory for every lane. */
+AVX2 void t4_avx2_load_shared_word(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
+{
+    const emu_launch *launch = warp->launch;
+    if (lanes != EMU_ALL_LANES || in->operand->rows > 1 || launch->checks_races ||
+        launch->checks_unwritten || launch->counting) {
+        t4_avx2_load(warp, in, lanes);
+        return;
+    }
+    const uint32_t *base = emu_row(warp, in->operand + 1);
+    emu_access found;
+    found.warp = warp;
+    emu_region region = emu_find_shared(&found, base[0] + (uint32_t)in->offset);
+    uint32_t added = (uint32_t)in->offset - region.start, last = (uint32_t)region.size - 4;
+    vec most = {0}, all = {0}, words[4];
+    uint32_t offset[EMU_LANES];
+#pragma GCC unroll 4
+    for (int at = 0; at < EMU_LANES; at += 8) {
+        vec within = load(base + at) + added;
+        most = (vec)_mm256_max_epu32((__m256i)most, (__m256i)within);
+        all |= within;
+        store(offset + at, within);
+    }
+    if (region.size < 4 || region.start % 4 || !is_zero((all & 3) | (vec)(most > last))) {
+        t4_avx2_load(warp, in, lanes);
+        return;
+    }
+#pragma GCC unroll 4
+    for (int group = 0; group < 4; group++)
+        words[group] = gather(found.bytes + region.offset, offset + 8 * group, region.size);
+    store_row(emu_row(warp, in->operand), words, EMU_ALL_LANES);
+}
+
 AVX2 void t4_avx2_store(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 {
     unsigned rows = ptx_bits(in->is.type[0]) / 32;

@@ -13,10 +13,14 @@
 EMU_VECTORISED void t4_mma_step_f16(t4_arch arch, const uint32_t *a_top, const uint32_t *a_bottom,
                                     const uint32_t *b, emu_register *c, ptx_type accumulator)
 {
-    uint16_t a_matrix[128], b_matrix[64];
-    memcpy(a_matrix, a_top, PTX_ROW_BYTES);
-    memcpy(a_matrix + 64, a_bottom, PTX_ROW_BYTES);
-    memcpy(b_matrix, b, PTX_ROW_BYTES);
+    union {
+        emu_register words[3];
+        uint16_t halves[3 * 64];
+    } factors;
+    emu_set_row(factors.words[0], a_top, EMU_ALL_LANES);
+    emu_set_row(factors.words[1], a_bottom, EMU_ALL_LANES);
+    emu_set_row(factors.words[2], b, EMU_ALL_LANES);
+    const uint16_t *a_matrix = factors.halves, *b_matrix = factors.halves + 128;
     if (accumulator == PTX_F16) {
         uint16_t sums[128];
         memcpy(sums, c, sizeof sums);
@@ -81,16 +85,16 @@ static void read_registers(const emu_warp *warp, const ptx_operand *from, int co
                            emu_register *to)
 {
     for (int i = 0; i < count; i++)
-        memcpy(to[i], emu_row(warp, &from[i]), PTX_ROW_BYTES);
+        emu_set_row(to[i], emu_row(warp, &from[i]), EMU_ALL_LANES);
 }
 
 static void write_results(const emu_warp *warp, const ptx_instr *in, emu_register *from)
 {
     for (int i = 0; in->operand[i].is_result; i++)
-        memcpy(emu_row(warp, &in->operand[i]), from[i], PTX_ROW_BYTES);
+        emu_set_row(emu_row(warp, &in->operand[i]), from[i], EMU_ALL_LANES);
 }
 
-static void m16n8k8(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t lanes)
+static EMU_VECTORISED void m16n8k8(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t lanes)
 {
     int count = in->is.type[0] == PTX_F32 ? 4 : 2;
     const ptx_operand *a = in->operand + count;

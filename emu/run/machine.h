@@ -106,7 +106,7 @@ typedef struct emu_worker {
     emu_frame **vacant_frames; /* by function number */
     emu_allocation *recent[16];
     char *print_buffer;
-    uint64_t clock;
+    uint64_t clock, reported_at;
     bool changed, spun; /* in this round: memory or the set of threads; some warp gave way */
     t4_random random;
     emu_lock *held[2];

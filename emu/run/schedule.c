@@ -18,6 +18,7 @@ enum {
     BLOCK_QUOTA = 1 << 15,
     COUNTED_QUOTA = 64, /* short, so that blocks reach the L2 together */
     SOLO_INSTRUCTIONS = 1 << 15,
+    REPORT_INTERVAL = 1 << 23,
     ROUNDS_BETWEEN_LOOKS = 8,
 };
 
@@ -54,6 +55,12 @@ static void finish_block(emu_worker *worker, emu_block *block)
     t4_block_retire(worker, block);
     emu_spin_lock(&launch->lock);
     launch->resident--;
+    const t4_emu_options *options = launch->options;
+    if (options->progress && worker->clock - worker->reported_at >= REPORT_INTERVAL) {
+        worker->reported_at = worker->clock;
+        options->progress(options->sink_context, launch->next_block - launch->resident,
+                          launch->block_count);
+    }
     emu_spin_unlock(&launch->lock);
     if (!launch->options->instruction_budget)
         atomic_store_explicit(&launch->executed, 0, memory_order_relaxed);

@@ -85,9 +85,9 @@ static const ptx_instr *run_straight(emu_warp *warp, const ptx_instr *in, uint32
     if (warp->launch->counting)
         return run_observed(warp, in, active);
     for (; !warp->doubts.any; in++) {
-        if (in->flow)
-            return in;
         uint32_t lanes = guarded(warp, in, active);
+        if (in->flow && (in->flow != PTX_ALIGNED || lanes != EMU_ALL_LANES))
+            return in;
         if (lanes)
             in->run(warp, in, lanes);
     }

@@ -42,6 +42,8 @@ typedef struct t4_emu_options {
     bool allow_unwritten;
     t4_emu_sink *print;  /* a kernel's printf, one call for each; dropped if NULL */
     t4_emu_sink *notice; /* once a kernel: one line for each way its bits may differ from a GPU's */
+    /* Called now and then, by one thread at a time, with the blocks that have finished. */
+    void (*progress)(void *context, uint64_t done, uint64_t total);
     void *sink_context;
     /* Counters that each branch direction a warp takes bumps, in the way libFuzzer expects. */
     uint8_t *coverage;

@@ -102,6 +102,8 @@ static const struct faulty {
     {{"ld.u32 r0, [0];", .threads = 1}, T4_EMU_OUT_OF_BOUNDS, "a null pointer"},
     {{".shared .b32 next[8]; mov.u32 r0, next; st.shared.u32 [slot], t;", .threads = 257},
         T4_EMU_OUT_OF_BOUNDS, "past the end of tile"},
+    {{"ld.shared.u32 r0, [slot+900];", .threads = 32}, T4_EMU_OUT_OF_BOUNDS, "thread (31,0,0)"},
+    {{"add.u32 r0, slot, t; ld.shared.u32 r0, [r0];", .threads = 32}, T4_EMU_MISALIGNED, "thread (1,0,0)"},
     {{"st.shared.u32 [more], t;", .module = ".extern .shared .b32 more[];"}, T4_EMU_OUT_OF_BOUNDS, "shared"},
     {{".local .b32 s[4]; st.local.u32 [s+16], t;", .threads = 1}, T4_EMU_OUT_OF_BOUNDS, "stack of 16 bytes"},
     {{"ld.const.u32 r0, [c+8];", .module = ".const .b32 c[2], e[2];"}, T4_EMU_OUT_OF_BOUNDS, "end of c"},
@@ -197,6 +199,9 @@ END_TEST
 
 START_TEST(unchecked_leaves_bounds_and_alignment)
 {
+    for (const struct correct *c = correct; c < correct + T4_COUNT(correct); c++)
+        ck_assert_uint_eq(run_snippet(c->code, (t4_emu_options){.unchecked = true})->out[0],
+                          c->first_word);
     for (const struct faulty *f = faulty; f < faulty + T4_COUNT(faulty); f++) {
         const snippet_run *run = run_snippet(f->code, (t4_emu_options){.unchecked = true});
         if (f->fault == T4_EMU_OUT_OF_BOUNDS || f->fault == T4_EMU_MISALIGNED)
