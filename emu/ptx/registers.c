@@ -13,7 +13,7 @@ typedef struct life {
      * different parts of the code it cannot share a row with any other kind. */
     uint8_t kind;
     bool carried; /* may hold a value across a branch */
-    bool placed, is_read;
+    bool placed, is_read, is_written;
     const ptx_instr *product; /* the unrounded mul that last set it */
     struct life *next_start, *next_end;
 } life;
@@ -93,6 +93,7 @@ static const ptx_instr *find_lives(packing *p)
                     continue;
                 life *l = mention(p, o, i, results && !in->guard.type);
                 l->is_read |= !results;
+                l->is_written |= results;
                 if (results)
                     l->product = product;
                 else if (adds && !fusable)
@@ -120,6 +121,9 @@ static void assign_rows(packing *p, ptx_routine *routine)
         life *l = p->mentioned.items[i];
         if (l->placed)
             continue;
+        /* One that nothing writes must hold junk, not a value that another has left behind. */
+        if (!l->is_written)
+            l->first = 0;
         point *start = &p->points[l->carried ? p->points[l->first].loop_first : l->first];
         point *end = &p->points[l->carried ? p->points[l->last].loop_last : l->last];
         l->next_start = start->starts;

@@ -5,6 +5,10 @@
 #include "base/util.h"
 #include "emu/run/report.h"
 
+enum {
+    JUNK = 0xa5
+};
+
 void t4_stack_grow(emu_warp *warp, const ptx_instr *in, unsigned lane, uint64_t top)
 {
     if (top > EMU_LOCAL_BYTES)
@@ -32,13 +36,15 @@ emu_frame *t4_stack_push(emu_warp *warp, const ptx_instr *in, const ptx_routine 
     emu_frame **vacant = &warp->worker->vacant_frames[routine->function->number], *frame = *vacant;
     if (frame) {
         *vacant = frame->caller;
-        memset(frame->rows, 0, size);
         if (frame->doubted)
             memset(frame->doubted, 0, routine->rows * sizeof *frame->doubted);
     } else {
         frame = t4_worker_take(warp->worker, sizeof *frame);
         frame->rows = t4_worker_take(warp->worker, size);
     }
+    /* A GPU does not clear registers, so no kernel should pass here by finding zeros. */
+    memset(frame->rows, JUNK, size);
+    memset(frame->rows, 0, 2 * PTX_ROW_BYTES); /* the frame's address */
     frame->caller = warp->frame;
     frame->routine = routine;
     frame->call = in - warp->launch->program->code;
