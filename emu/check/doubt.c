@@ -105,7 +105,7 @@ void t4_doubt_load(const emu_access *access, const ptx_operand *result, unsigned
                    unsigned size)
 {
     /* A load that is made for its own sake has no later use to wait for. */
-    if (access->in->unread && !(access->kind & EMU_WRITES))
+    if (access->in->unread && !access->left && !(access->kind & EMU_WRITES))
         t4_doubt_report_read(access);
     emu_doubt *origin = origin_at(access->warp, access->in);
     emu_doubted now = {0, origin};

@@ -115,6 +115,7 @@ static INLINE void describe(emu_access *access, emu_warp *warp, const ptx_instr 
     access->warp = warp;
     access->in = in;
     access->lanes = lanes;
+    access->left = 0;
     access->kind = kind;
     access->size = in->is.vector * ptx_bits(in->is.type[0]) / 8;
 }

@@ -199,6 +199,9 @@ ptx_instr t4_ptx_spelled(ptx_decoder *decoder, ptx_token spelling)
     if (in->form->least_target > decoder->module->target)
         t4_ptx_fail(reader, spelling, "'%s' needs sm_%d, but .target is sm_%u", in->spelling,
                     in->form->least_target, decoder->module->target);
+    if (is_among(given.word[0], "shfl|vote") && !in->form->flow && decoder->module->target >= 70 &&
+        decoder->module->version >= 64)
+        t4_ptx_fail(reader, spelling, "'%s' needs .sync and a mask from sm_70 on", in->spelling);
     const ptx_form *faster = decoder->module->portable ? NULL : first_fit(&given, t4_avx2_forms());
     in->run = faster ? faster->run : in->form->lane ? t4_run_lanes : in->form->run;
     in->flow = in->form->flow;

@@ -27,6 +27,12 @@ static uint32_t component(ptx_reader *reader, const ptx_symbol *symbol)
     return (letter - letters) % 4;
 }
 
+/* Bit types go with any other, and halves are often kept in integer registers. */
+static bool clashes(ptx_type real, ptx_type whole)
+{
+    return real >= PTX_F32 && whole >= PTX_U2 && whole <= PTX_S64;
+}
+
 /* With PTX_NO_TYPE the register gives the type. */
 static ptx_operand named_register(ptx_decoder *decoder, ptx_token name, const ptx_symbol *symbol,
                                   uint32_t index, ptx_type type, bool may_be_wider)
@@ -36,7 +42,8 @@ static ptx_operand named_register(ptx_decoder *decoder, ptx_token name, const pt
         t4_ptx_fail(reader, name, "'%.*s' is not a register", PTX_SHOW(name));
     type = type ? type : symbol->type;
     unsigned has = ptx_bits(symbol->type), needs = ptx_bits(type);
-    if (has != needs && !(may_be_wider && has > needs && has <= 64))
+    if ((has != needs && !(may_be_wider && has > needs && has <= 64)) ||
+        clashes(type, symbol->type) || clashes(symbol->type, type))
         t4_ptx_fail(reader, name, "'%.*s' is a .%s register, which cannot be used as .%s",
                     PTX_SHOW(name), t4_ptx_type_name(symbol->type), t4_ptx_type_name(type));
     uint32_t number = symbol->address + index * symbol->vector;
@@ -85,18 +92,11 @@ static uint64_t offset(ptx_reader *reader)
     return ptx_sees(reader, "+") || ptx_sees(reader, "-") ? t4_ptx_integer(reader) : 0;
 }
 
-/* A variable's or function's address in its own space is the operand plus *added.
- * place = name ["[" n "]"] [offset] */
-static ptx_operand place_of(ptx_decoder *decoder, ptx_token name, const ptx_symbol *symbol,
+/* A variable's or function's address in its own space is the operand plus *added. */
+static ptx_operand start_of(ptx_decoder *decoder, ptx_token name, const ptx_symbol *symbol,
                             uint64_t *added)
 {
     ptx_reader *reader = &decoder->reader;
-    *added = 0;
-    if (ptx_accept(reader, "[")) {
-        *added = t4_ptx_integer(reader) * (ptx_bits(symbol->type) / 8 * symbol->vector);
-        t4_ptx_expect(reader, "]");
-    }
-    *added += offset(reader);
     if (symbol->function) {
         *added += ptx_function_address(symbol->function);
     } else if (symbol->kind != PTX_VARIABLE) {
@@ -118,6 +118,41 @@ static ptx_operand place_of(ptx_decoder *decoder, ptx_token name, const ptx_symb
     if (symbol->in_frame)
         return (ptx_operand){.at = PTX_FRAME_REGISTER, .type = PTX_U64, .rows = 2};
     return t4_ptx_immediate(decoder, 0, PTX_U64);
+}
+
+static ptx_operand indexed(ptx_decoder *decoder, ptx_operand base, uint64_t stride)
+{
+    ptx_token at = decoder->reader.token;
+    ptx_operand index = t4_ptx_register(decoder, PTX_NO_TYPE, false);
+    if (ptx_bits(index.type) != 32 && ptx_bits(index.type) != 64)
+        t4_ptx_fail(&decoder->reader, at, "an index must have 32 or 64 bits");
+    index.type = index.rows == 1 ? PTX_S32 : PTX_S64;
+    const char *spelling = index.rows == 1 ? "mad.wide.s32" : "mad.lo.s64";
+    ptx_operand operands[] = {t4_ptx_temporary(decoder, PTX_U64), index,
+                              t4_ptx_immediate(decoder, stride, PTX_U64), base};
+    ptx_instr in =
+        t4_ptx_spelled(decoder, (ptx_token){.text = spelling, .length = strlen(spelling)});
+    in.operand_count = 4;
+    return emit_hidden(decoder, in, operands, PTX_U64);
+}
+
+/* place = name ["[" (n | register [offset]) "]"] [offset] */
+static ptx_operand place_of(ptx_decoder *decoder, ptx_token name, const ptx_symbol *symbol,
+                            uint64_t *added)
+{
+    ptx_reader *reader = &decoder->reader;
+    *added = 0;
+    ptx_operand base = start_of(decoder, name, symbol, added);
+    if (ptx_accept(reader, "[")) {
+        uint64_t stride = ptx_bits(symbol->type) / 8 * symbol->vector;
+        bool by_register = reader->token.kind == PTX_NAME && !ptx_sees(reader, "WARP_SZ");
+        if (by_register)
+            base = indexed(decoder, base, stride);
+        *added += stride * (by_register ? offset(reader) : t4_ptx_integer(reader));
+        t4_ptx_expect(reader, "]");
+    }
+    *added += offset(reader);
+    return base;
 }
 
 static ptx_space space_of(const ptx_symbol *symbol)

@@ -94,6 +94,7 @@ static const struct answer {
     {"st.u8 [raw], 0x80; ld.s8 d0, [raw]", 0xffffffffffffff80},
     {"st.u32 [raw], 0; red.dec.u32 [raw], 9; atom.inc.u32 r0, [raw], 9", 9},
     {"st.u64 [raw], 5; red.min.s64 [raw], -1; ld.u64 d0, [raw]", UINT64_MAX},
+    {".local .u32 a[4]; mov.u32 r1, 1; st.local.u32 a[r1 + 2], 6; ld.local.u32 r0, [a + 12]", 6},
     {"cvta.shared.u64 d1, tile; isspacep.shared p0, d1", 1},
 };
 

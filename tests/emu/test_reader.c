@@ -16,6 +16,8 @@ static const char *const bad_bodies[][2] = {
     {"add.u32 r0, r1, r2 ret;", "expected ';', not 'ret'"},
     {"add.u32 r0, r1, r8;", "2:17: error: 'r8' is not declared"},
     {"add.u64 d0, d1, r2;", "'r2' is a .b32 register, which cannot be used as .u64"},
+    {".reg .f32 f; add.u32 r0, r1, f;", "'f' is a .f32 register"},
+    {"shfl.up.b32 r0, r1, 1, 0;", "needs .sync"},
     {"add.u32 1, r1, r2;", "expected a register"},
     {"add.u32 r0, r1, 1.5;", "an integer is needed"},
     {"mov.u32 r0, 12z;", "'12z' is not a number"},
