@@ -176,10 +176,21 @@ static const struct faulty {
 };
 /* clang-format on */
 
+/* Other host threads only join a launch that has run for a while, so the first warp dawdles. */
+static const snippet_run *run_scheduled(snippet code, t4_emu_options options)
+{
+    if (options.threads > 1)
+        code.body = test_format("shr.u32 r7, t, 5; or.b32 r7, r7, b; setp.ne.u32 p3, r7, 0;"
+                                "@p3 bra start; dawdle: add.u32 r7, r7, 1;"
+                                "setp.lt.u32 p3, r7, 15000; @p3 bra dawdle; start: %s",
+                                code.body);
+    return run_snippet(code, options);
+}
+
 START_TEST(correct_code_raises_nothing)
 {
     for (const struct correct *c = correct; c < correct + T4_COUNT(correct); c++) {
-        const snippet_run *run = run_snippet(c->code, schedules[_i]);
+        const snippet_run *run = run_scheduled(c->code, schedules[_i]);
         ck_assert_msg(run->status == T4_OK, "%s: %s", c->name, run->error.message);
         ck_assert_msg(run->out[0] == c->first_word, "%s gives %u", c->name, run->out[0]);
     }
@@ -189,7 +200,7 @@ END_TEST
 START_TEST(faults_are_reported)
 {
     for (const struct faulty *f = faulty; f < faulty + T4_COUNT(faulty); f++) {
-        const snippet_run *run = run_snippet(f->code, schedules[_i]);
+        const snippet_run *run = run_scheduled(f->code, schedules[_i]);
         ck_assert_msg(run->status == T4_ERR_FAULT && run->fault == f->fault &&
                           strstr(run->error.message, f->says),
                       "%s\ngives: %s", f->code.body, run->error.message);
