@@ -1,6 +1,7 @@
 #include "emu/check/doubt.h"
 
 #include "base/error.h"
+#include "emu/check/taint.h"
 #include "emu/ops/form.h"
 #include "emu/run/access.h"
 #include "emu/run/report.h"
@@ -76,14 +77,16 @@ static emu_doubted doubted(const emu_warp *warp, const ptx_operand *operand, uin
     emu_doubted found = {0};
     if (operand->type && operand->bank == PTX_BANK_REGISTERS && warp->frame->doubted)
         found = warp->frame->doubted[operand->at / PTX_ROW_BYTES];
-    found.lanes &= lanes;
+    found.bytes &= emu_bytes_of(operand);
+    found.lanes &= found.bytes ? lanes : 0;
     return found;
 }
 
 static void unite(emu_doubted *all, emu_doubted more)
 {
-    all->lanes |= more.lanes;
-    all->origin = more.lanes ? more.origin : all->origin;
+    if (more.lanes && more.bytes)
+        *all = (emu_doubted){all->lanes | more.lanes, (all->lanes ? all->bytes : 0) | more.bytes,
+                             more.origin};
 }
 
 /* Of the lanes in `replaced`, only those in `now` stay undefined. */
@@ -108,12 +111,13 @@ void t4_doubt_load(const emu_access *access, const ptx_operand *result, unsigned
     if (access->in->unread && !access->left && !(access->kind & EMU_WRITES))
         t4_doubt_report_read(access);
     emu_doubt *origin = origin_at(access->warp, access->in);
-    emu_doubted now = {0, origin};
+    emu_doubted now = {.origin = origin};
     EMU_EACH_LANE (lane, access->unwritten_lanes) {
         uint32_t missing =
             access->unwritten[lane] & ~access->in->unused_bytes & ((1u << size) - 1) << first;
         if (missing) {
             now.lanes |= 1u << lane;
+            now.bytes |= missing >> first;
             origin->detail[lane] = emu_address(access, lane) + __builtin_ctz(missing);
         }
     }
@@ -124,7 +128,8 @@ void t4_doubt_load(const emu_access *access, const ptx_operand *result, unsigned
 void t4_doubt_shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes, const uint32_t *source)
 {
     uint32_t offered = warp->doubts.any ? warp->doubts.offered.lanes : 0;
-    emu_doubted inherited = {0, warp->doubts.offered.origin};
+    emu_doubted inherited = warp->doubts.offered;
+    inherited.lanes = 0;
     uint32_t strays = 0;
     EMU_EACH_LANE (lane, lanes) {
         strays |= (~(warp->members[lane] & warp->live) >> source[lane] & 1) << lane;
@@ -138,7 +143,7 @@ void t4_doubt_shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes, const
     origin->lanes |= strays;
     EMU_EACH_LANE (lane, strays)
         origin->detail[lane] = (uint64_t)warp->members[lane] << 32 | source[lane];
-    mark(warp, in->operand, 0, (emu_doubted){strays, origin});
+    mark(warp, in->operand, 0, (emu_doubted){strays, UINT32_MAX, origin});
 }
 
 /* The lanes in which an instruction's result depends on this source. */
@@ -155,24 +160,38 @@ static uint32_t lanes_needing(const emu_warp *warp, const ptx_instr *in, uint32_
     return EMU_ALL_LANES;
 }
 
+static bool is_store_to(const ptx_instr *in, ptx_space space)
+{
+    return in->is.space == space && strncmp(in->spelling, "st.", 3) == 0;
+}
+
 /* Unoptimised code passes every value through the stack, where a shuffle's is lost from sight. */
 static bool counts_as_use(const ptx_instr *in, const emu_doubt *origin)
 {
-    if (in->is.space == PTX_LOCAL && !in->operand->is_result)
+    if (is_store_to(in, PTX_LOCAL))
         return !is_shuffle(origin->in);
     return (in->flow && !is_shuffle(in)) || strpbrk(in->form->operands, "mc");
+}
+
+/* A struct on its way to shared memory or the stack takes its padding along. */
+static bool is_padded_copy(const ptx_instr *in, uint32_t index, emu_doubted value)
+{
+    return index && value.bytes != emu_bytes_of(&in->operand[index]) &&
+           (is_store_to(in, PTX_SHARED) || is_store_to(in, PTX_LOCAL));
 }
 
 void t4_doubt_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes)
 {
     emu_doubted inputs = doubted(warp, &in->guard, active);
+    inputs.bytes = UINT32_MAX;
     for (uint32_t i = 0; i < in->operand_count; i++) {
         emu_doubted source = doubted(warp, &in->operand[i], in->operand[i].is_result ? 0 : lanes);
         if (i == 2 && in->flow == PTX_MASKED && is_shuffle(in)) {
             warp->doubts.offered.lanes &= ~lanes;
             unite(&warp->doubts.offered, source);
-        } else if (source.lanes) {
+        } else if (source.lanes && !is_padded_copy(in, i, source)) {
             source.lanes &= lanes_needing(warp, in, i);
+            source.bytes = t4_taint_through(warp, in, &in->operand[i], source.bytes);
             unite(&inputs, source);
         }
     }
@@ -180,7 +199,11 @@ void t4_doubt_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint3
         report(warp, inputs.origin, __builtin_ctz(inputs.lanes), in);
         inputs.lanes = 0;
     }
-    for (uint32_t i = 0; i < in->operand_count; i++)
-        if (in->operand[i].is_result)
-            mark(warp, &in->operand[i], lanes, inputs);
+    for (uint32_t i = 0; i < in->operand_count; i++) {
+        if (!in->operand[i].is_result)
+            continue;
+        mark(warp, &in->operand[i], lanes, inputs);
+        if (inputs.bytes != UINT32_MAX)
+            inputs.bytes >>= emu_size_of(&in->operand[i]);
+    }
 }

@@ -10,9 +10,10 @@
 
 #include "emu/program.h"
 
-/* The lanes of one register whose values are undefined. */
+/* The lanes of one register whose values are undefined, and the bytes that are so in any of them.
+ */
 typedef struct emu_doubted {
-    uint32_t lanes;
+    uint32_t lanes, bytes;
     const struct emu_doubt *origin;
 } emu_doubted;
 

@@ -69,6 +69,10 @@ static const struct correct {
         .threads = 8}, 5},
     {"a load that the compiler widened", {"st.u8 [raw], 3; .pragma \"used_bytes_mask 1\"; ld.u32 r0, [raw];"
         "st.u8 [out], r0;", .threads = 1}, 3},
+    {"fields picked out of their padding", {"st.u8 [raw], 3; st.u16 [raw+4], 0x400; ld.u64 d0, [raw];"
+        "st.shared.u64 [tile], d0; cvt.u16.u64 h0, d0; st.u8 [out], h0; mov.b64 {r0, r1}, d0;"
+        "and.b32 r2, r0, 255; bfe.u32 r3, r1, 8, 8; prmt.b32 r4, r0, r1, 0x4450; shl.b32 r5, r1, 16;"
+        "st.v4.u32 [out+16], {r2, r3, r4, r5};", .threads = 1}, 3},
     {"a stray shuffle that is dropped", {"shfl.sync.down.b32 r0, t, 4, 31, 0xff; setp.lt.u32 p0, t, 4;"
         "@p0 st.u32 [own], r0;", .threads = 8}, 4},
     {"shuffles in two branches", {"setp.lt.u32 p0, t, 16; @p0 bra low; shfl.sync.bfly.b32 r0, 77, 16, 31, -1;"
@@ -121,6 +125,9 @@ static const struct faulty {
     {{"st.u8 [raw], t; ld.u16 r0, [raw]; st.u32 [own], r0;", .threads = 1}, T4_EMU_UNWRITTEN, "offset 1 in raw"},
     {{"ld.u32 r0, [raw]; setp.eq.u32 p0, r0, 1; @p0 exit;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
     {{"ld.u64 d0, [raw]; ld.u32 r0, [d0];", .threads = 1}, T4_EMU_UNWRITTEN, "also: out-of-bounds"},
+    {{"st.u8 [raw], 3; ld.u64 d0, [raw]; shr.u64 d0, d0, 4; st.u8 [out], d0;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
+    {{"st.u32 [raw], 3; ld.u64 d0, [raw]; mov.b64 {r0, r1}, d0; st.u8 [out], r1;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
+    {{"ld.u32 r0, [raw]; st.shared.u32 [tile], r0;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
     {{"red.shared.add.u32 [tile], 1;", .threads = 1}, T4_EMU_UNWRITTEN, "tile"},
     {{"ld.volatile.u32 r0, [raw];", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
     {{"ld.u32 r0, [raw];", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
