@@ -108,6 +108,7 @@ typedef struct emu_worker {
     char *print_buffer;
     uint64_t clock, reported_at;
     bool changed, spun; /* in this round: memory or the set of threads; some warp gave way */
+    bool waiting;       /* its last round only polled */
     t4_random random;
     emu_lock *held[2];
     jmp_buf escape;
@@ -134,6 +135,7 @@ typedef struct emu_launch {
     uint64_t next_block;
     uint32_t resident, active_workers, idle_workers;
     atomic_uint_fast64_t executed, progress, shadow_excess;
+    atomic_int busy_workers;
     atomic_bool stopped, races_thinned, doubted;
     t4_emu_fault fault, first_doubt;
     t4_error error, doubt_report;

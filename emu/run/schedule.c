@@ -71,6 +71,9 @@ static void spend(emu_worker *worker, uint64_t used)
     uint64_t given = worker->launch->options->instruction_budget;
     uint64_t budget = given ? given : DEFAULT_BUDGET;
     worker->clock += used;
+    /* How long one worker waits for another is up to the host, and is not the kernel's doing. */
+    if (worker->waiting && worker->launch->busy_workers)
+        return;
     if (atomic_fetch_add(&worker->launch->executed, used) + used <= budget)
         return;
     char why[200];
@@ -201,6 +204,15 @@ static void look_for_endless_loop(emu_worker *worker, watch *w)
                                  "instruction budget would be enough");
 }
 
+static void set_waiting(emu_worker *worker, bool waiting)
+{
+    if (waiting != worker->waiting)
+        worker->launch->busy_workers += waiting ? -1 : 1;
+    worker->waiting = waiting;
+    if (waiting && worker->launch->busy_workers)
+        sched_yield();
+}
+
 static void run_worker(emu_worker *worker, uint64_t until)
 {
     emu_launch *launch = worker->launch;
@@ -220,6 +232,7 @@ static void run_worker(emu_worker *worker, uint64_t until)
         if (!worker->resident_count)
             return;
         run_round(worker);
+        set_waiting(worker, worker->spun && !worker->changed);
         look_for_endless_loop(worker, &w);
     }
 }
@@ -237,6 +250,7 @@ static void count_worker(emu_launch *launch, int change)
 {
     emu_spin_lock(&launch->lock);
     launch->active_workers += change;
+    launch->busy_workers += change;
     emu_spin_unlock(&launch->lock);
 }
 
@@ -267,6 +281,7 @@ static void work_together(emu_worker *first)
         emu_worker *worker = atomic_exchange(&first_is_taken, true) ? &own : first;
         count_worker(launch, worker == &own);
         work(worker, UINT64_MAX);
+        set_waiting(worker, false);
         count_worker(launch, -1);
         release_worker(&own);
     }
@@ -278,6 +293,7 @@ void t4_run_blocks(emu_launch *launch)
     emu_worker first = {.launch = launch, .random = {launch->options->schedule_seed}};
     uint32_t allowed = launch->worker_count;
     launch->worker_count = launch->active_workers = 1;
+    launch->busy_workers = 1;
     work(&first, allowed > 1 ? SOLO_INSTRUCTIONS : UINT64_MAX);
     launch->worker_count = t4_min(allowed, 1 + launch->block_count - launch->next_block);
     if (launch->worker_count > 1 && !launch->stopped)

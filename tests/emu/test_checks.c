@@ -251,6 +251,17 @@ START_TEST(the_budget_stops_a_long_loop)
 }
 END_TEST
 
+START_TEST(the_budget_stops_threads_that_count_as_they_spin)
+{
+    const snippet code = {
+        "spin: add.u32 r1, r1, 1; ld.volatile.u32 r0, [out]; setp.eq.u32 p0, r0, 0;"
+        "@p0 bra spin; st.u32 [own], r1;",
+        32, .blocks = 8};
+    t4_emu_options options = {.threads = 3, .instruction_budget = 200000};
+    ck_assert_int_eq(run_scheduled(code, options)->fault, T4_EMU_BUDGET);
+}
+END_TEST
+
 START_TEST(a_plain_load_can_wait_for_a_later_block)
 {
     const snippet code = {MESSAGE("st.u32", "ld.global.cg.u32", ""), 1, .blocks = 3};
@@ -300,6 +311,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, unchecked_leaves_bounds_and_alignment);
     tcase_add_test(tests, each_check_can_be_switched_off_alone);
     tcase_add_test(tests, the_budget_stops_a_long_loop);
+    tcase_add_test(tests, the_budget_stops_threads_that_count_as_they_spin);
     tcase_add_test(tests, a_plain_load_can_wait_for_a_later_block);
     tcase_add_test(tests, a_seed_shuffles_and_replays);
     tcase_add_test(tests, reports_name_the_users_own_line);
