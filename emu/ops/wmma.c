@@ -8,6 +8,7 @@
 #include "emu/ops/mma.h"
 #include "emu/run/access.h"
 #include "ref/isa/float.h"
+#include "ref/isa/mma.h"
 
 typedef struct shape {
     int m, n, k;
@@ -165,6 +166,39 @@ static uint32_t made_finite(uint32_t bits, uint32_t sign, uint32_t infinity)
     return magnitude > infinity ? 0 : bits - (magnitude == infinity);
 }
 
+static void add_in_two_steps(const emu_warp *warp, const product *p, emu_register *sums, bool wide)
+{
+    for (int tile = 0; tile < 4; tile += 2) {
+        int down = tile % p->tiles_down, across = tile / p->tiles_down;
+        for (int half = 0; half < 2; half++)
+            t4_mma_step_f16(warp->launch->options->arch,
+                            emu_row(warp, &p->tall[f16_register(true, down, half)]),
+                            emu_row(warp, &p->tall[f16_register(true, down + 1, half)]),
+                            emu_row(warp, &p->wide[f16_register(false, across, half)]),
+                            sums + (wide ? 2 * tile : tile), wide ? PTX_F32 : PTX_F16);
+    }
+}
+
+static void add_in_one_step(const emu_warp *warp, const product *p, emu_register *sums, bool wide)
+{
+    for (int output = 0; output < 4 * 64; output++) {
+        int tile = output / 64, row = output / 8 % 8, column = output % 8;
+        int down = tile % p->tiles_down, across = tile / p->tiles_down, lane = 4 * row + column / 2;
+        uint16_t a[16], b[16];
+        for (int half = 0; half < 2; half++) {
+            memcpy(a + 8 * half, emu_row(warp, &p->tall[f16_register(true, down, half)]) + 4 * row,
+                   16);
+            memcpy(b + 8 * half,
+                   emu_row(warp, &p->wide[f16_register(false, across, half)]) + 4 * column, 16);
+        }
+        uint32_t *word = &sums[wide ? 2 * tile + column % 2 : tile][lane];
+        uint32_t shift = wide ? 0 : 16 * (column % 2), mask = wide ? UINT32_MAX : 0xffff;
+        uint32_t sum = t4_mma_dot16(warp->launch->options->arch, wide ? T4_F32 : T4_F16, a, b,
+                                    *word >> shift & mask);
+        *word = (*word & ~(mask << shift)) | sum << shift;
+    }
+}
+
 static void multiply_f16(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t lanes)
 {
     product p = product_of(in, true);
@@ -174,15 +208,10 @@ static void multiply_f16(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_
         memcpy(sums[i], emu_row(warp, &p.c[i]), PTX_ROW_BYTES);
     if (wide_d && !wide_c)
         widen(sums);
-    for (int tile = 0; tile < 4; tile += 2) {
-        int down = tile % p.tiles_down, across = tile / p.tiles_down;
-        for (int half = 0; half < 2; half++)
-            t4_mma_step_f16(
-                warp->launch->options->arch, emu_row(warp, &p.tall[f16_register(true, down, half)]),
-                emu_row(warp, &p.tall[f16_register(true, down + 1, half)]),
-                emu_row(warp, &p.wide[f16_register(false, across, half)]),
-                sums + (wide_d || wide_c ? 2 * tile : tile), wide_d || wide_c ? PTX_F32 : PTX_F16);
-    }
+    if (warp->launch->options->arch == T4_ARCH_HOPPER)
+        add_in_one_step(warp, &p, sums, wide_d || wide_c);
+    else
+        add_in_two_steps(warp, &p, sums, wide_d || wide_c);
     if (wide_c && !wide_d)
         narrow(sums);
     for (int i = 0; i < (wide_d ? 8 : 4); i++) {

@@ -120,26 +120,35 @@ static uint32_t fused_sum(t4_mma_rules rules, const format *f, const term *terms
     return pack(f, sum, scale);
 }
 
-static uint32_t dot(t4_arch arch, const format *f, const uint16_t *a, const uint16_t *b, uint32_t c)
+static uint32_t dot(t4_arch arch, const format *f, int length, const uint16_t *a, const uint16_t *b,
+                    uint32_t c)
 {
     t4_mma_rules rules = t4_mma_rules_of(arch);
-    for (int first = 0; first < 8; first += rules.products) {
-        term terms[9] = {unpack(f, c)};
-        for (int k = 0; k < rules.products; k++)
+    int products = arch == T4_ARCH_HOPPER ? length : rules.products;
+    for (int first = 0; first < length; first += products) {
+        term terms[17];
+        terms[0] = unpack(f, c);
+        for (int k = 0; k < products; k++)
             terms[1 + k] = multiply(unpack(&F16, a[first + k]), unpack(&F16, b[first + k]));
-        c = fused_sum(rules, f, terms, 1 + rules.products);
+        c = fused_sum(rules, f, terms, 1 + products);
     }
     return c;
 }
 
+uint32_t t4_mma_dot16(t4_arch arch, t4_dtype sum, const uint16_t a[16], const uint16_t b[16],
+                      uint32_t c)
+{
+    return dot(arch, sum == T4_F16 ? &F16 : &F32, 16, a, b, c);
+}
+
 uint32_t t4_mma_dot_f32(t4_arch arch, const uint16_t a[8], const uint16_t b[8], uint32_t c)
 {
-    return dot(arch, &F32, a, b, c);
+    return dot(arch, &F32, 8, a, b, c);
 }
 
 uint16_t t4_mma_dot_f16(t4_arch arch, const uint16_t a[8], const uint16_t b[8], uint16_t c)
 {
-    return dot(arch, &F16, a, b, c);
+    return dot(arch, &F16, 8, a, b, c);
 }
 
 void t4_mma_m16n8k8_f32(t4_arch arch, const uint16_t a[128], const uint16_t b[64], uint32_t c[128])

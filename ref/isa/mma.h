@@ -11,6 +11,10 @@
 uint32_t t4_mma_dot_f32(t4_arch arch, const uint16_t a[8], const uint16_t b[8], uint32_t c);
 uint16_t t4_mma_dot_f16(t4_arch arch, const uint16_t a[8], const uint16_t b[8], uint16_t c);
 
+/* One output of wmma, whose k of 16 only Hopper adds in one sum. c is T4_F16 or T4_F32. */
+uint32_t t4_mma_dot16(t4_arch arch, t4_dtype sum, const uint16_t a[16], const uint16_t b[16],
+                      uint32_t c);
+
 /* A whole instruction, vectorised, in place: c[8 i + j] = dot(a + 8 i, b + 8 j, c[8 i + j])
  * for 16 rows i of a and 8 columns j of b. */
 void t4_mma_m16n8k8_f32(t4_arch arch, const uint16_t a[128], const uint16_t b[64], uint32_t c[128]);

@@ -185,6 +185,22 @@ START_TEST(m16n8k8_follows_its_definition)
 }
 END_TEST
 
+/* 2^24 + 1 + 1, with a 1 in each half of k. Two steps cut off each of them. */
+START_TEST(only_hopper_adds_wmma_in_one_step)
+{
+    const snippet code = {
+        "mov.b32 r1, 0x3c003c00; and.b32 r2, t, 3; setp.eq.u32 p0, r2, 0;"
+        "selp.b32 r2, 0x3c00, 0, p0; mov.b32 r3, 0x4b800000;"
+        "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {_, _, _, _, _, _, _, r0},"
+        "{r1, r1, r1, r1, r1, r1, r1, r1}, {r2, r2, r2, r2, r2, r2, r2, r2},"
+        "{r3, r3, r3, r3, r3, r3, r3, r3}; st.u32 [own], r0;",
+        .threads = 32};
+    ck_assert_uint_eq(run_snippet(code, (t4_emu_options){0})->out[5], 0x4b800000);
+    ck_assert_uint_eq(run_snippet(code, (t4_emu_options){.arch = T4_ARCH_HOPPER})->out[5],
+                      0x4b800001);
+}
+END_TEST
+
 START_TEST(inexact_kernels_say_so)
 {
     static const char *const cases[][2] = {
@@ -239,6 +255,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, known_answers, 0, 2);
     tcase_add_test(tests, warp_wide_answers);
     tcase_add_loop_test(tests, m16n8k8_follows_its_definition, T4_ARCH_TURING, T4_ARCH_HOPPER + 1);
+    tcase_add_test(tests, only_hopper_adds_wmma_in_one_step);
     tcase_add_test(tests, inexact_kernels_say_so);
     /* The last two families, mma and wmma, have one path. */
     tcase_add_loop_test(tests, avx2_has_the_portable_bits, 0, PTX_FAMILIES - 2);
