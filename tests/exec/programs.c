@@ -8,7 +8,8 @@ const checked_program checked_programs[CHECKED_PROGRAMS] = {
     {"runtime", PROGRAM_FLAGS "runtime.cu", false},
     {"linked", PROGRAM_FLAGS "-rdc=true linked_main.cu linked_library.cu", false},
     {"groups", PROGRAM_FLAGS "groups.cu", false},
-    {"debug", PROGRAM_FLAGS "-G --default-stream per-thread runtime.cu", true},
+    {"idioms", PROGRAM_FLAGS "idioms.cu", true},
+    {"debug", "-arch=sm_75 -cudart shared -G --default-stream per-thread runtime.cu", true},
     {"libraries", PROGRAM_FLAGS "libraries.cu", true},
 };
 

@@ -15,7 +15,7 @@ typedef struct checked_program {
 } checked_program;
 
 enum {
-    CHECKED_PROGRAMS = 5
+    CHECKED_PROGRAMS = 6
 };
 extern const checked_program checked_programs[CHECKED_PROGRAMS];
 

@@ -21,7 +21,7 @@ typedef struct known_case {
     const t4_op *op;
     t4_case_size size;
     int64_t number;
-    char *kernels; /* that its plan launches, each as "<module kernel>" */
+    char *kernels;       /* that its plan launches, each as "<module kernel>" */
     _Atomic bool passes; /* seen to pass on the true kernels */
 } known_case;
 

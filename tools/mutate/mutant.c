@@ -80,6 +80,12 @@ static bool swap_operation(mutant *m)
     return false;
 }
 
+/* A mask loses its lowest bit instead: a bit that it gained is often known to be zero. */
+static uint64_t changed_integer(const mutant *m, uint64_t value)
+{
+    return value && starts_with(opcode(m), "and.") ? value & (value - 1) : value ^ 1;
+}
+
 /* The first operand that is a number: an integer has its lowest bit flipped, and a float the lowest
  * bit of its exponent. */
 static bool change_constant(mutant *m)
@@ -94,7 +100,8 @@ static bool change_constant(mutant *m)
         else if (starts_with(at, "0d"))
             snprintf(text, sizeof text, "0d%016llX", strtoull(at + 2, &end, 16) ^ 1ull << 52);
         else
-            snprintf(text, sizeof text, "%lld", (long long)(strtoull(at, &end, 0) ^ 1));
+            snprintf(text, sizeof text, "%lld",
+                     (long long)changed_integer(m, strtoull(at, &end, 0)));
         splice(m, at, end - at, text);
         return true;
     }

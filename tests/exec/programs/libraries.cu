@@ -3,6 +3,7 @@
 #include <cub/cub.cuh>
 #include <numeric>
 #include <thrust/device_vector.h>
+#include <thrust/extrema.h>
 #include <thrust/scan.h>
 #include <thrust/sort.h>
 #include <thrust/transform.h>
@@ -100,6 +101,7 @@ static void use_cub(const Host &values)
 static void use_thrust(Host values)
 {
     Device device = values;
+    EQUAL(*thrust::max_element(device.begin(), device.end()), 999);
     thrust::sort(device.begin(), device.end(), Descending());
     std::sort(values.begin(), values.end(), Descending());
     HOLDS(same(device, values));
