@@ -12,7 +12,7 @@ __attribute__((section("__libfuzzer_extra_counters"))) static uint8_t branches[4
 static unsigned match_in_c(const uint8_t *text, size_t size)
 {
     unsigned length = 0;
-    while (length < 6 && length < size && text[length] == "tensor"[length])
+    while (length < 6 && length < size && text[length] == (uint8_t) "tensor"[length])
         length++;
     return length;
 }
