@@ -84,10 +84,11 @@ static uint64_t mad_cc(const ptx_modifiers *is, ptx_lane *x)
     return sum_with_carry(is, x, product(is, x), x->c, false);
 }
 
+/* ptxas also takes .sat, which it ignores, and 16-bit types, whose .hi is that of 32-bit ones. */
 static uint64_t madc(const ptx_modifiers *is, ptx_lane *x)
 {
-    if (is->sat)
-        return saturate_s32(is, product(is, x) + x->c + x->carry);
+    if (ptx_bits(is->type[0]) == 16 && is->mode == PTX_HI)
+        return (x->a * x->b >> 32) + x->c + x->carry;
     return sum_with_carry(is, x, product(is, x), x->c, x->carry);
 }
 
