@@ -14,6 +14,7 @@
 #define KERNEL(threads, blocks_per_sm)                                                             \
     extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
 #define UNROLL _Pragma("unroll")
+#define UNROLL_BY_4 _Pragma("unroll 4")
 #define NO_UNROLL _Pragma("unroll 1")
 
 extern __shared__ __attribute__((aligned(128))) unsigned char dynamic_shared[];
@@ -60,11 +61,11 @@ SPECIAL_REGISTER(grid_size, "nctaid.x")
 
 DEVICE u32 shared_base()
 {
-    u32 address;
-    asm("{ .reg .u64 wide; cvta.to.shared.u64 wide, %1; cvt.u32.u64 %0, wide; }"
-        : "=r"(address)
-        : "l"(dynamic_shared));
-    return address;
+#ifdef __NVCC__
+    return (u32)__cvta_generic_to_shared(dynamic_shared);
+#else
+    return (u32)(u64)(__attribute__((address_space(3))) unsigned char *)dynamic_shared;
+#endif
 }
 
 /* ---- Integers and bits ---- */
@@ -77,6 +78,13 @@ DEVICE u32 smaller(u32 a, u32 b)
 DEVICE u32 larger(u32 a, u32 b)
 {
     return a > b ? a : b;
+}
+
+/* Keeps the compiler from rearranging an address, so that what is added next becomes an offset. */
+DEVICE u64 settled(u64 address)
+{
+    asm("" : "+l"(address));
+    return address;
 }
 
 DEVICE u32 mul_high(u32 a, u32 b)
@@ -293,6 +301,11 @@ DEVICE void store_u16(u64 address, u16 value)
 DEVICE void sync_block()
 {
     asm volatile("bar.sync 0;" ::: "memory");
+}
+
+DEVICE void sync_warp()
+{
+    asm volatile("bar.warp.sync -1;" ::: "memory");
 }
 
 /* A barrier among `Threads` of the block's threads. */

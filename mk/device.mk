@@ -25,10 +25,13 @@ $(BUILD)/ptx/%.ptx: %.cu $(COMPILER_STAMP) | $(BUILD)/has/$(PTX_COMPILER)
 	$(Q)$(PTX_COMMAND_$(PTX_COMPILER)) $(DEVICE_FLAGS) $< -o $@
 	$(Q)sed -i -e 's/^\.version .*/.version 7.8/' -e '/\.pragma "used_bytes_mask/d' $@
 
-# The .usage file holds ptxas's report of registers and spills, which the tests read.
+# The .usage file holds ptxas's report of registers and spills, which the tests read. Its scheduler
+# can overshoot the register file by a few words, and then gets a second, more modest try.
+ASSEMBLE = $(PTXAS) -arch=sm_75 -v $(1) $< -o $@ 2>$(@:.cubin=.usage)
 $(BUILD)/ptx/%.cubin: $(BUILD)/ptx/%.ptx
 	$(call say,PTXAS)
-	$(Q)$(PTXAS) -arch=sm_75 -v $< -o $@ 2>$(@:.cubin=.usage) || { cat $(@:.cubin=.usage); false; }
+	$(Q)$(call ASSEMBLE) && { ! grep -q '[1-9][0-9]* bytes spill stores' $(@:.cubin=.usage) || \
+		$(call ASSEMBLE,--register-usage-level 3); } || { cat $(@:.cubin=.usage); false; }
 
 MODULE_PTX := $(patsubst %.cu,$(BUILD)/ptx/%.ptx,$(call find_files,cuda,*.cu))
 MODULE_CUBINS := $(if $(PTXAS),$(MODULE_PTX:.ptx=.cubin))

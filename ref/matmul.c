@@ -26,7 +26,7 @@ t4_status t4_ref_list_columns(const t4_weights *weights, t4_ref_columns *columns
         end = members ? start + members : end;
         start += t4_round_up(members, t4_round_up(size, 16));
     }
-    columns->steps = t4_ceil_div(end, 64);
+    columns->steps = 2 * t4_ceil_div(end, 128);
     columns->inputs = malloc((size_t)t4_max(1, 64 * columns->steps) * sizeof *columns->inputs);
     for (int64_t i = 0; columns->inputs && i < 64 * columns->steps; i++)
         columns->inputs[i] = -1;
@@ -40,33 +40,31 @@ t4_status t4_ref_list_columns(const t4_weights *weights, t4_ref_columns *columns
 static int decode_ways(int64_t n, int64_t steps)
 {
     int ways = 16;
-    while (ways > 2 && (ways * t4_ceil_div(n, 32) > 2048 || 2 * ways > steps))
+    while (ways > 2 && (ways * t4_ceil_div(n, 32) > 2048 || 4 * ways > steps))
         ways /= 2;
     return ways;
 }
 
 /* About 128 blocks, which is three waves of a T4, of at least 16 steps each. */
-static int64_t split_steps(int64_t blocks, int64_t steps)
+static int64_t splits_for(int64_t blocks, int64_t steps)
 {
-    int64_t splits = t4_max(1, t4_min(t4_min(128 / blocks, steps / 16), 8));
-    return t4_round_up(t4_ceil_div(steps, splits), 8);
+    return t4_max(1, t4_min(t4_min(128 / blocks, steps / 16), 8));
 }
 
 t4_matmul_order t4_ref_matmul_order(t4_path path, bool batch_invariant, int64_t m, int64_t n,
                                     int64_t steps)
 {
-    if (path == T4_PATH_SIMT)
-        return (t4_matmul_order){path, decode_ways(n, steps), steps};
-    if (batch_invariant)
-        return (t4_matmul_order){path, 4, steps};
-    if (m <= 8)
-        return (t4_matmul_order){path, decode_ways(n, steps), steps};
-    if (m <= 32)
-        return (t4_matmul_order){path, 4, split_steps(t4_ceil_div(n, 128), steps)};
-    if (m <= 64)
-        return (t4_matmul_order){path, 2, split_steps(t4_ceil_div(n, 128), steps)};
-    return (t4_matmul_order){path, 1,
-                             split_steps(t4_ceil_div(m, 128) * t4_ceil_div(n, 256), steps)};
+    int ways = m <= 16 ? 4 : m <= 192 ? 2 : 1;
+    int64_t splits = 1;
+    if (path == T4_PATH_SIMT || (m <= 8 && !batch_invariant))
+        ways = decode_ways(n, steps);
+    else if (batch_invariant)
+        ways = 2;
+    else
+        splits = splits_for(m <= 192 ? t4_ceil_div(m, 64) * t4_ceil_div(n, 128)
+                                     : t4_ceil_div(m, 128) * t4_ceil_div(n, 256),
+                            steps);
+    return (t4_matmul_order){path, ways, 2 * t4_ceil_div(steps / 2, ways * splits)};
 }
 
 t4_status t4_ref_matmul(const t4_ref_matmul_call *call, uint32_t *flags, t4_error *error)

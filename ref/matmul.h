@@ -3,11 +3,11 @@
  *
  * Columns. Inputs are sorted by group, stably. Each group is padded with zeros to a multiple of
  * its nominal size rounded up to 16. (NF4 and FP4 keep their order and have no padding.) The
- * columns are then cut into steps of 64.
+ * columns are then padded to a multiple of 128, and cut into steps of 64.
  *
- * Chains. A split is `split_steps` consecutive steps. Its i-th step belongs to way i mod `ways`.
- * Each way of each split is one chain: it starts at +0 and takes its steps in rising order.
- * A split's ways are added in index order, and then the splits, each addition by RN.
+ * Chains. A chain is `chain_steps` consecutive steps: it starts at +0 and takes them in order.
+ * A split is `ways` consecutive chains. The chains of each split are added in order, and then the
+ * splits, each addition by RN.
  * t4_ref_matmul_order gives those numbers, from the shape and the path alone.
  *
  * SIMT. A chain has four lanes. Lane t takes columns 16 t to 16 t + 15 of each step, rising, as
@@ -35,7 +35,7 @@
 typedef struct t4_matmul_order {
     t4_path path;
     int ways;
-    int64_t split_steps;
+    int64_t chain_steps;
 } t4_matmul_order;
 
 typedef struct t4_ref_matmul_call {

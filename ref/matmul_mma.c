@@ -99,7 +99,7 @@ static void add_chain(const t4_ref_matmul_call *call, const uint16_t *v, const a
     uint32_t sums[SUMS] = {0};
     for (int plane = x->planes - 1; plane >= 0; plane--) {
         const uint16_t *b = x->values + (block * x->planes + plane) * x->block_size;
-        for (int64_t step = first_step; step < end_step; step += call->order.ways)
+        for (int64_t step = first_step; step < end_step; step++)
             for (int64_t j = 8 * step; j < 8 * step + 8; j++)
                 t4_mma_m16n8k8_f32(call->arch, v + j * OUTPUTS * 8, b + j * ROWS * 8, sums);
         for (int i = 0; plane > 0 && i < SUMS; i++)
@@ -112,11 +112,11 @@ static void add_chain(const t4_ref_matmul_call *call, const uint16_t *v, const a
 static void add_splits(const t4_ref_matmul_call *call, int64_t steps, const uint16_t *v,
                        const activations *x, int64_t block, float total[SUMS])
 {
-    for (int64_t first = 0; first < steps; first += call->order.split_steps) {
+    int64_t length = call->order.chain_steps;
+    for (int64_t first = 0; first < steps;) {
         float split[SUMS] = {0};
-        for (int way = 0; way < call->order.ways; way++)
-            add_chain(call, v, x, block, first + way,
-                      t4_min(steps, first + call->order.split_steps), split);
+        for (int way = 0; way < call->order.ways; way++, first += length)
+            add_chain(call, v, x, block, first, t4_min(steps, first + length), split);
         for (int i = 0; i < SUMS; i++)
             total[i] += split[i];
     }

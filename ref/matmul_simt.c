@@ -7,11 +7,11 @@
 #include "ref/matmul.h"
 #include "ref/weights.h"
 
-static float chain(const t4_ref_columns *columns, const float *w, const float *x, int64_t step,
-                   int ways)
+static float chain(const t4_ref_columns *columns, const float *w, const float *x, int64_t first,
+                   int64_t count)
 {
     float lanes[4] = {0};
-    for (; step < columns->steps; step += ways)
+    for (int64_t step = first; step < t4_min(first + count, columns->steps); step++)
         for (int i = 0; i < 16; i++)
             for (int t = 0; t < 4; t++) {
                 int32_t k = columns->inputs[64 * step + 16 * t + i];
@@ -30,8 +30,8 @@ static uint32_t output_column(const t4_ref_matmul_call *call, const t4_ref_colum
     t4_ref_weight_row(weights, n, w);
     for (int64_t m = 0; m < call->m; m++) {
         float total = 0;
-        for (int way = 0; way < call->order.ways; way++)
-            total += chain(columns, w, x + m * weights->k, way, call->order.ways);
+        for (int64_t first = 0; first < columns->steps; first += call->order.chain_steps)
+            total += chain(columns, w, x + m * weights->k, first, call->order.chain_steps);
         flags |= t4_ref_store_output(call->y, call->y_dtype, m * weights->n + n,
                                      total + t4_ref_bias(weights, n));
     }

@@ -86,11 +86,12 @@ static float flush_subnormal(float value)
     return fabsf(value) < FLT_MIN ? copysignf(0, value) : value;
 }
 
-/* A GPU's flushing multiply looks at the product before it is rounded. */
+/* A GPU's flushing multiply rounds as if exponents had no floor, and then looks at the result. */
 static float multiply_flushing(float a, float b)
 {
     double product = (double)a * flush_subnormal(b);
-    return fabs(product) < FLT_MIN ? copysignf(0, (float)product) : (float)product;
+    bool tiny = fabs(product) < FLT_MIN * (1 - 0x1p-25);
+    return tiny ? copysignf(0, (float)product) : (float)product;
 }
 
 static void table_row(const t4_weights *weights, int64_t n, float *row)

@@ -1,124 +1,161 @@
 /* How f16 activations reach the MMA path's B fragments. Lane 4 g + t takes an octet of row g as
- * 16 bytes, and pair j of it is its B register in the octet's j-th mma. Columns past the end read
- * as zeros, so the main loop needs no tail. */
+ * 16 bytes, and pair j of it is its B register in the octet's j-th mma. Rows past the last repeat
+ * it, which costs no further traffic. */
 #pragma once
 
-#include "cuda/matmul/block.cuh"
+#include "cuda/matmul/pipeline.cuh"
+
+constexpr u32 X_STEP_BYTES = 2 * T4_STEP_COLUMNS;
+
+template <class Shape, int Round, bool Shared>
+struct Activations;
 
 /* Decode: each warp loads its own x, along with its weights. */
 template <class Shape, int Round>
-struct DirectX {
-    static constexpr bool SHARED = false;
+struct Activations<Shape, Round, false> {
     static constexpr int FRAGMENTS = Shape::ROWS / 8;
+    const t4_matmul_params &p;
     u64 rows[FRAGMENTS];
-    u32 end_column;
-    Words<4> ring[Round][2][FRAGMENTS];
+    Words<4> octets[2][2 * Round][FRAGMENTS];
 
-    DEVICE DirectX(const t4_matmul_params &p, const Work &work, u64 x) : end_column(work.end_column)
+    DEVICE Activations(const t4_matmul_params &params, const Work &work) : p(params)
     {
-        /* Lanes past the last row repeat it, which costs no further traffic. */
-        UNROLL for (int i = 0; i < FRAGMENTS; i++)
-        {
-            u32 row = smaller(work.first_row + 8 * i + Shape::lane() / 4, p.m - 1);
-            rows[i] = x + 2 * (u64)row * p.w.columns;
+        UNROLL
+        for (int i = 0; i < FRAGMENTS; i++) {
+            u32 row = smaller(work.first_row + 8 * i + work.lane / 4, p.m - 1);
+            rows[i] =
+                settled(p.x + (u64)row * (2 * p.w.columns) + 2 * T4_LANE_COLUMNS * (work.lane % 4));
         }
     }
 
-    DEVICE void fetch(int slot, u32 step)
+    DEVICE void next_plane()
     {
-        u32 column = T4_STEP_COLUMNS * step + T4_LANE_COLUMNS * (Shape::lane() % 4);
-        UNROLL for (int i = 0; i < FRAGMENTS; i++) UNROLL for (u32 half = 0; half < 2; half++)
-        {
-            ring[slot][half][i] = {};
-            load_if(column + T4_OCTET * half < end_column, rows[i] + 2 * (u64)column + 16 * half,
-                    ring[slot][half][i]);
+        UNROLL
+        for (int i = 0; i < FRAGMENTS; i++)
+            rows[i] += (u64)p.m * (2 * p.w.columns);
+    }
+
+    DEVICE void fetch(int set, u32 step)
+    {
+        UNROLL
+        for (int i = 0; i < FRAGMENTS; i++) {
+            u64 first = settled(rows[i] + (u64)step * X_STEP_BYTES);
+            UNROLL
+            for (int octet = 0; octet < 2 * Round; octet++)
+                octets[set][octet][i] =
+                    load_pinned<4>(first + octet / 2 * X_STEP_BYTES + octet % 2 * 16);
         }
     }
 
-    DEVICE Words<4> fragment(int slot, int half, int index) const
+    DEVICE void clear(int set)
     {
-        return ring[slot][half][index];
+        UNROLL
+        for (int i = 0; i < 2 * Round * FRAGMENTS; i++)
+            octets[set][i / FRAGMENTS][i % FRAGMENTS] = {};
     }
 
-    DEVICE void publish()
+    DEVICE u32 arrive(int set) const
+    {
+        return zero_after(octets[set][0][0][0], p);
+    }
+
+    DEVICE Words<4> fragment(int set, int slot, int half, int index) const
+    {
+        return octets[set][2 * slot + half][index];
+    }
+
+    DEVICE void share() const
     {
     }
-    DEVICE void wait()
+    DEVICE void finish() const
     {
     }
 };
 
-/* Larger batches: the warps that differ only in N form a team. It loads a round of x into
- * registers, then into one of its two shared stages, with one barrier a round. Each team has a
- * barrier of its own, so one team's arithmetic fills another's waits.
+/* Larger batches: the warps of one way form a team. It loads a round of x into registers, then
+ * into one of its two shared stages, with one barrier a round. Each team has a barrier of its own,
+ * so one team's arithmetic fills another's waits.
  *
  * A stage is [step][row][8 octets]. Odd rows swap neighbouring octets, so that the two rows which
  * a quarter of a warp reads fall in different banks. */
 template <class Shape, int Round>
-struct SharedX {
-    static constexpr bool SHARED = true;
+struct Activations<Shape, Round, true> {
     static constexpr u32 THREADS = WARP * Shape::WARPS_N;
     static constexpr u32 ROWS_APART = THREADS / 8;
     static constexpr int PIECES = Shape::ROWS / ROWS_APART;
-    static constexpr u32 STEP_BYTES = 128 * Shape::ROWS, STAGE_BYTES = Round * STEP_BYTES;
-    static_assert(PIECES * ROWS_APART == Shape::ROWS && ROWS_APART % 8 == 0,
-                  "a team must share a step evenly");
+    static constexpr u32 STEP_BYTES = X_STEP_BYTES * Shape::ROWS, STAGE_BYTES = Round * STEP_BYTES;
+    static_assert(PIECES * ROWS_APART == Shape::ROWS, "a team must share a step evenly");
 
-    u64 first_row;
-    u32 row_bytes;
-    int rows_left;
-    u32 end_column;
-    u32 stage = STAGE_BYTES; /* the offset of the one that is being read */
-    Words<4> ring[Round][PIECES];
+    const t4_matmul_params &p;
+    const Work &work;
+    u64 plane;
+    u32 first_row;
+    Words<4> octets[Round][PIECES];
 
-    static DEVICE u32 team()
+    DEVICE u32 address(u32 row, u32 octet) const
     {
-        return Shape::WARPS_M * Shape::WAYS == 1 ? 0 : thread_index() / THREADS;
+        return shared_base() + 2 * STAGE_BYTES * work.way + X_STEP_BYTES * row +
+               16 * (octet ^ row % 2);
     }
 
-    static DEVICE u32 address(u32 row, u32 octet)
+    DEVICE Activations(const t4_matmul_params &params, const Work &its_work)
+        : p(params), work(its_work), plane(settled(p.x + 16 * (work.thread % 8))),
+          first_row(work.first_row + work.thread % THREADS / 8)
     {
-        return shared_base() + 2 * STAGE_BYTES * team() + 128 * row + 16 * (octet ^ row % 2);
     }
 
-    DEVICE SharedX(const t4_matmul_params &p, const Work &work, u64 x)
-        : row_bytes(2 * p.w.columns), end_column(work.end_column)
+    DEVICE void next_plane()
     {
-        u32 own = thread_index() % THREADS / 8;
-        u32 row = work.first_row + 8 * (own / 8 * Shape::WARPS_M + Shape::warp_m()) + own % 8;
-        first_row = x + (u64)row * row_bytes;
-        rows_left = p.m - row;
+        plane += (u64)p.m * (2 * p.w.columns);
     }
 
-    DEVICE void fetch(int slot, u32 step)
+    DEVICE void fetch(int, u32 step)
     {
-        constexpr u32 apart = ROWS_APART * Shape::WARPS_M;
-        u32 column = T4_STEP_COLUMNS * step + T4_OCTET * (thread_index() % 8);
-        u64 first = first_row + 2 * (u64)column;
-        UNROLL for (int i = 0; i < PIECES; i++)
-        {
-            ring[slot][i] = {};
-            load_pinned_if(column < end_column && (int)(i * apart) < rows_left,
-                           first + (u64)row_bytes * (i * apart), ring[slot][i]);
+        /* As in locate: these addresses are cheaper to work out again than to keep. */
+        u32 row = first_row + (Shape::ROWS > 64 ? step >> 31 : 0);
+        u64 column = settled(plane + (u64)step * X_STEP_BYTES);
+        UNROLL
+        for (int i = 0; i < PIECES; i++) {
+            u64 first =
+                settled(column + (u64)smaller(row + i * ROWS_APART, p.m - 1) * (2 * p.w.columns));
+            UNROLL
+            for (int slot = 0; slot < Round; slot++)
+                octets[slot][i] = load_pinned<4>(first + slot * X_STEP_BYTES);
         }
     }
 
-    DEVICE void publish()
+    DEVICE void clear(int)
     {
-        stage = STAGE_BYTES - stage;
-        u32 first = address(thread_index() % THREADS / 8, thread_index() % 8) + stage;
-        UNROLL for (int slot = 0; slot < Round; slot++) UNROLL for (int i = 0; i < PIECES; i++)
-            store_shared(first + STEP_BYTES * slot + 128 * ROWS_APART * i, ring[slot][i]);
+        UNROLL
+        for (int i = 0; i < Round * PIECES; i++)
+            octets[i / PIECES][i % PIECES] = {};
     }
 
-    DEVICE void wait()
+    /* The stores do the waiting. */
+    DEVICE u32 arrive(int set) const
     {
-        sync_group<THREADS>(1 + team());
+        u32 first = address(work.thread % THREADS / 8, work.thread % 8) + set * STAGE_BYTES;
+        UNROLL
+        for (int i = 0; i < Round * PIECES; i++)
+            store_shared(first + X_STEP_BYTES * ROWS_APART * i, octets[i / PIECES][i % PIECES]);
+        return 0;
     }
 
-    DEVICE Words<4> fragment(int slot, int half, int index) const
+    DEVICE void share() const
     {
-        u32 first = address(Shape::lane() / 4, 2 * (Shape::lane() % 4) + half) + stage;
-        return load_shared<4>(first + STEP_BYTES * slot + 128 * 8 * index);
+        sync_group<THREADS>(1 + work.way);
+    }
+
+    DEVICE Words<4> fragment(int set, int slot, int half, int index) const
+    {
+        u32 first = address(work.lane / 4, 2 * (work.lane % 4) + half);
+        return load_shared<4>(first + set * STAGE_BYTES + slot * STEP_BYTES +
+                              index * 8 * X_STEP_BYTES);
+    }
+
+    /* What comes next reuses the stages. */
+    DEVICE void finish() const
+    {
+        sync_block();
     }
 };

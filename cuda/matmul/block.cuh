@@ -7,16 +7,13 @@
 using namespace ptx;
 
 /* A row of tilings.h. */
-template <int Rows, int Tiles, int WarpsM, int WarpsN, int Ways, int Round, int Ahead, int Held,
-          int Pass>
+template <int Rows, int WarpsN, int Ways, int Round, int Held, int Pass>
 struct Tiling {
-    static constexpr int ROWS = Rows, TILES = Tiles, WARPS_M = WarpsM, WARPS_N = WarpsN,
-                         WAYS = Ways, ROUND = Round, AHEAD = Ahead, HELD = Held, PASS = Pass;
-    static constexpr u32 BLOCK_ROWS = Rows * WarpsM;
-    static constexpr u32 BLOCK_TILES = Tiles * WarpsN;
-    static constexpr u32 BLOCK_QUADS = BLOCK_TILES * T4_TILE_ROWS / 4; /* of four outputs */
-    static constexpr u32 PASS_ROWS = Pass * WarpsM;
-    static_assert(Ways || WarpsM * WarpsN == 1, "warps that share x need a fixed block");
+    static constexpr int ROWS = Rows, WARPS_N = WarpsN, WAYS = Ways, ROUND = Round, HELD = Held,
+                         PASS = Pass;
+    static constexpr u32 QUADS = WarpsN * T4_TILE_ROWS / 4; /* of four outputs, in a block's row */
+    static constexpr bool SPLITS = Ways != 0;               /* the others have ways enough */
+    static_assert(Ways || WarpsN == 1, "warps that share x need a fixed block");
 
     static DEVICE u32 ways()
     {
@@ -24,42 +21,29 @@ struct Tiling {
     }
     static DEVICE u32 threads()
     {
-        return WARP * WarpsM * WarpsN * ways();
-    }
-    static DEVICE u32 lane()
-    {
-        return thread_index() % WARP;
-    }
-    static DEVICE u32 warp_n()
-    {
-        return thread_index() / WARP % WarpsN;
-    }
-    static DEVICE u32 warp_m()
-    {
-        return thread_index() / WARP / WarpsN % WarpsM;
-    }
-    static DEVICE u32 way()
-    {
-        return Ways == 1 ? 0 : thread_index() / WARP / (WarpsN * WarpsM);
+        return WARP * WarpsN * ways();
     }
 
     /* Where the sums of four outputs wait for the epilogue. The XOR spreads a fragment's rows,
      * which are two apart, over the banks. */
     static DEVICE u32 sums_address(u32 way, u32 row, u32 quad)
     {
-        return shared_base() + 16 * ((way * PASS_ROWS + row) * BLOCK_QUADS + (quad ^ (row & 6)));
+        return shared_base() + 16 * ((way * Pass + row) * QUADS + (quad ^ (row & 6)));
     }
 };
 
-/* One output tile over one split of K. */
+/* A thread's part in one output tile over one split of K. */
 struct Work {
+    u32 thread;
+    u32 lane;
+    u32 warp_n;
+    u32 way;
     u32 output_tile;
     u32 split;
     u32 first_row;
     u32 first_tile;
-    u32 first_step;
+    u32 first_step; /* of this warp's chain */
     u32 end_step;
-    u32 end_column;
 };
 
 template <class Shape>
@@ -68,11 +52,17 @@ DEVICE Work locate(const t4_matmul_params &p, u32 item)
     /* Output tiles go down bands of this many, so that a wave shares both x and W in the L2. */
     constexpr u32 band_height = 8;
     Work work;
+    /* Items are below 2^31. Depending on one keeps the compilers from hoisting all that follows out
+     * of the persistent loop, where it would hold registers throughout. */
+    work.thread = thread_index() + (item >> 31);
+    work.lane = work.thread % WARP;
+    work.warp_n = work.thread / WARP % Shape::WARPS_N;
+    work.way = Shape::WAYS == 1 ? 0 : work.thread / WARP / Shape::WARPS_N;
     u32 tile_m = 0, tile_n = item;
     work.output_tile = item;
     work.split = 0;
     /* Decode is short enough for a division to show. */
-    if (p.splits > 1) {
+    if (Shape::SPLITS && p.splits > 1) {
         work.output_tile = tile_n = item / p.splits;
         work.split = item % p.splits;
     }
@@ -83,19 +73,9 @@ DEVICE Work locate(const t4_matmul_params &p, u32 item)
         tile_m = band_top + in_band % height;
         tile_n = in_band / height;
     }
-    work.first_row = tile_m * Shape::BLOCK_ROWS;
-    work.first_tile = tile_n * Shape::BLOCK_TILES;
-    work.first_step = work.split * p.split_steps;
-    work.end_step = smaller(work.first_step + p.split_steps, p.w.steps);
-    work.end_column = smaller(work.end_step * T4_STEP_COLUMNS, p.w.columns);
+    work.first_row = tile_m * Shape::ROWS;
+    work.first_tile = tile_n * Shape::WARPS_N;
+    work.first_step = (work.split * Shape::ways() + work.way) * p.chain_steps;
+    work.end_step = smaller(work.first_step + p.chain_steps, p.w.steps);
     return work;
-}
-
-/* Steps in a round. Formats with larger steps take fewer, in about as many registers. */
-template <class Shape, class Step>
-DEVICE constexpr int round_steps()
-{
-    constexpr int four_bit_words = 12, words = sizeof(Step) / 4;
-    int steps = Shape::ROUND * four_bit_words / (words > four_bit_words ? words : four_bit_words);
-    return steps ? steps : 1;
 }

@@ -2,7 +2,8 @@
  *   BITS, Scales, fetch_scales    what a step loads besides its codes
  *   row_f32                       an octet of a row's weights times a power of two, exactly
  *   PRESCALED                     whether its scales were packed already times 2^-e; such a
- *                                 decoder also has row_f16, which never leaves f16 */
+ *                                 decoder also has row_f16, which never leaves f16
+ *   LIGHT                         whether two steps fit where others keep one */
 #pragma once
 
 #include "cuda/matmul/codes.cuh"
@@ -29,15 +30,15 @@ struct Site {
 
     /* This lane's four rows in a [tiles][groups][32 rows] array. */
     template <int Count>
-    DEVICE void fetch(bool wanted, u64 array, u32 groups, u32 group, Words<Count> &words) const
+    DEVICE void fetch(u64 array, u32 groups, u32 group, Words<Count> &words) const
     {
-        load_pinned_if(wanted, array + (u64)(8 * (tile * groups + group) + row_set) * sizeof words,
-                       words);
+        u64 lane_rows = settled(array + (u64)(8 * tile * groups + row_set) * sizeof words);
+        words = load_pinned<Count>(lane_rows + (u64)group * (8 * sizeof words));
     }
 };
 
 struct Decoder {
-    static constexpr bool PRESCALED = false;
+    static constexpr bool PRESCALED = false, LIGHT = false;
 
     DEVICE Decoder(const t4_packed &, u32)
     {
@@ -54,14 +55,17 @@ template <class Codes>
 DEVICE Octet code_values(const Words<Codes::BITS> &words, u32 zeros, int row)
 {
     Octet values;
-    UNROLL for (int i = 0; i < T4_OCTET; i++) values.at[i] =
-        f16_to_f32(half_of(Codes::values(words, zeros, row, i / 2), i % 2));
+    UNROLL
+    for (int i = 0; i < T4_OCTET; i++)
+        values.at[i] = f16_to_f32(half_of(Codes::values(words, zeros, row, i / 2), i % 2));
     return values;
 }
 
 DEVICE Octet times(Octet values, float scale)
 {
-    UNROLL for (int i = 0; i < T4_OCTET; i++) values.at[i] = mul(values.at[i], scale);
+    UNROLL
+    for (int i = 0; i < T4_OCTET; i++)
+        values.at[i] = mul(values.at[i], scale);
     return values;
 }
 
@@ -71,18 +75,18 @@ template <class Codes, bool F16Scales>
 struct Grouped : Decoder {
     using Decoder::Decoder;
     static constexpr int BITS = Codes::BITS;
-    static constexpr bool PRESCALED = F16Scales;
+    static constexpr bool PRESCALED = F16Scales, LIGHT = F16Scales && BITS <= 4;
 
     struct Scales {
         Words<F16Scales ? 2 : 4> scales;
         Words<1> zeros;
     };
 
-    DEVICE void fetch_scales(bool wanted, const t4_packed &w, Site site, Scales &into) const
+    DEVICE void fetch_scales(const t4_packed &w, Site site, Scales &into) const
     {
-        site.fetch(wanted, w.scales, w.groups, site.group(w), into.scales);
+        site.fetch(w.scales, w.groups, site.group(w), into.scales);
         if (Codes::HAS_ZEROS)
-            site.fetch(wanted, w.bytes, w.groups, site.group(w), into.zeros);
+            site.fetch(w.bytes, w.groups, site.group(w), into.zeros);
     }
 
     template <class Step>
@@ -100,9 +104,10 @@ struct Grouped : Decoder {
     DEVICE Words<4> row_f16(const Step &step, int half, int row) const
     {
         Words<4> pairs;
-        UNROLL for (int pair = 0; pair < 4; pair++) pairs[pair] =
-            mul_f16x2(Codes::values(step.codes[half], step.zeros[0], row, pair),
-                      spread(step.scales[row / 2], row % 2));
+        UNROLL
+        for (int pair = 0; pair < 4; pair++)
+            pairs[pair] = mul_f16x2(Codes::values(step.codes[half], step.zeros[0], row, pair),
+                                    spread(step.scales[row / 2], row % 2));
         return pairs;
     }
 
@@ -141,9 +146,9 @@ struct Table : TableLookup {
         Words<4> absmax;
     };
 
-    DEVICE void fetch_scales(bool wanted, const t4_packed &w, Site site, Scales &into) const
+    DEVICE void fetch_scales(const t4_packed &w, Site site, Scales &into) const
     {
-        site.fetch(wanted, w.scales, w.groups, site.group(w), into.absmax);
+        site.fetch(w.scales, w.groups, site.group(w), into.absmax);
     }
 
     template <class Step>
@@ -151,58 +156,65 @@ struct Table : TableLookup {
     {
         float absmax = mul_flushing(as_float(step.absmax[row]), factor);
         Octet weights;
-        UNROLL for (int i = 0; i < T4_OCTET; i++) weights.at[i] =
-            mul_flushing(look_up(step.codes[half][row], i), absmax);
+        UNROLL
+        for (int i = 0; i < T4_OCTET; i++)
+            weights.at[i] = mul_flushing(look_up(step.codes[half][row], i), absmax);
         return weights;
     }
 };
 
-/* Any blocks, with their statistics as the checkpoint has them. They are read when they are
- * needed rather than ahead, which is slower but keeps a rare case small. */
+/* Any blocks, with their statistics as the checkpoint has them. A block holds at least 32 weights,
+ * so a lane's 16 columns meet at most two. Fetching waits for memory, but this case is rare. */
 struct FlatTable : TableLookup {
-    const t4_packed &w;
-
-    DEVICE FlatTable(const t4_packed &packed, u32 lane) : TableLookup(packed, lane), w(packed)
-    {
-    }
+    using TableLookup::TableLookup;
 
     struct Scales {
-        u32 first_row;
-        u32 columns_left; /* 0 where there is only padding */
+        float absmax[T4_LANE_ROWS][2];
+        u32 in_first; /* a byte a row: the columns that lie in its first block */
     };
 
-    DEVICE void fetch_scales(bool wanted, const t4_packed &, Site site, Scales &into) const
+    /* Padding gets 0: the block there is another row's, and might overflow this one's range. */
+    static DEVICE float absmax_of(bool wanted, const t4_packed &w, u32 block)
     {
-        into.first_row = site.first_row();
-        into.columns_left = wanted ? w.k - smaller(w.k, site.column) : 0;
+        if (!wanted)
+            return 0;
+        if (!w.bytes)
+            return as_float(load<1>(w.scales + 4 * (u64)block)[0]);
+        float mapped =
+            as_float(load<1>(w.table + 4 * (T4_TABLE_ENTRIES + load_u8(w.bytes + block)))[0]);
+        return add(mul(mapped, as_float(load<1>(w.scales + block / 256 * 4)[0])), w.scale_offset);
     }
 
-    DEVICE float absmax_of(bool wanted, u32 block) const
+    /* The loop is rolled, and shifts each row in, to keep the code and its registers small. */
+    DEVICE void fetch_scales(const t4_packed &w, Site site, Scales &into) const
     {
-        Words<1> scale = {}, code = {}, mapped = {};
-        bool nested = w.bytes != 0;
-        load_if(wanted, w.scales + 4 * (u64)(nested ? block / 256 : block), scale);
-        load_if(wanted && nested, w.bytes + (block & ~3u), code);
-        u32 index = code[0] >> 8 * (block % 4) & 0xff;
-        load_if(wanted && nested, w.table + 4 * (T4_TABLE_ENTRIES + index), mapped);
-        float unnested = add(mul(as_float(mapped[0]), as_float(scale[0])), w.scale_offset);
-        return wanted && nested ? unnested : as_float(scale[0]);
+        into = {};
+        NO_UNROLL
+        for (u32 n = site.first_row(); n < site.first_row() + T4_LANE_ROWS; n++) {
+            u32 left = n < w.n ? smaller(w.k - smaller(w.k, site.column), T4_LANE_COLUMNS) : 0;
+            u64 index = (u64)n * w.k + site.column;
+            u32 block = index >> w.group_shift;
+            u32 in_first = smaller(((block + 1) << w.group_shift) - (u32)index, T4_LANE_COLUMNS);
+            UNROLL
+            for (int i = 2; i < 2 * T4_LANE_ROWS; i++)
+                into.absmax[i / 2 - 1][i % 2] = into.absmax[i / 2][i % 2];
+            into.absmax[T4_LANE_ROWS - 1][0] = absmax_of(left > 0, w, block);
+            into.absmax[T4_LANE_ROWS - 1][1] = absmax_of(left > in_first, w, block + 1);
+            into.in_first = into.in_first >> 8 | in_first << 24;
+        }
     }
 
-    /* Blocks hold at least 32 weights, so an octet meets at most two. */
     template <class Step>
     DEVICE Octet row_f32(const Step &step, int half, int row, float factor) const
     {
-        u32 to_row_end = step.columns_left - smaller(step.columns_left, T4_OCTET * half);
-        u32 left = step.first_row + row < w.n ? smaller(to_row_end, T4_OCTET) : 0;
-        u64 index = (u64)(step.first_row + row + 1) * w.k - to_row_end;
-        u32 block = index >> w.group_shift;
-        u32 in_first = ((block + 1) << w.group_shift) - (u32)index;
-        float first = mul_flushing(absmax_of(left > 0, block), factor);
-        float second = mul_flushing(absmax_of(left > in_first, block + 1), factor);
+        float first = mul_flushing(step.absmax[row][0], factor),
+              second = mul_flushing(step.absmax[row][1], factor);
+        u32 in_first = step.in_first >> 8 * row & 0xff;
         Octet weights;
-        UNROLL for (u32 i = 0; i < T4_OCTET; i++) weights.at[i] =
-            mul_flushing(look_up(step.codes[half][row], i), i < in_first ? first : second);
+        UNROLL
+        for (u32 i = 0; i < T4_OCTET; i++)
+            weights.at[i] = mul_flushing(look_up(step.codes[half][row], i),
+                                         T4_OCTET * half + i < in_first ? first : second);
         return weights;
     }
 };
@@ -225,22 +237,24 @@ struct Q4K : Decoder {
         Words<2> group;
     };
 
-    DEVICE void fetch_scales(bool wanted, const t4_packed &w, Site site, Scales &into) const
+    DEVICE void fetch_scales(const t4_packed &w, Site site, Scales &into) const
     {
-        site.fetch(wanted, w.scales, w.groups, site.column / SUPER_BLOCK, into.block);
-        site.fetch(wanted, w.bytes, w.columns / 32, site.column / 32, into.group);
+        site.fetch(w.scales, w.groups, site.column / SUPER_BLOCK, into.block);
+        site.fetch(w.bytes, w.columns / 32, site.column / 32, into.group);
     }
 
     template <class Step>
     DEVICE Octet row_f32(const Step &step, int half, int row, float factor) const
     {
         float part[2];
-        UNROLL for (int i = 0; i < 2; i++) part[i] =
-            mul(mul(f16_to_f32(half_of(step.block[row], i)), i ? -factor : factor),
-                byte_value(step.group[row / 2], 2 * (row % 2) + i, 0));
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            part[i] = mul(mul(f16_to_f32(half_of(step.block[row], i)), i ? -factor : factor),
+                          byte_value(step.group[row / 2], 2 * (row % 2) + i, 0));
         Octet weights = code_values<FixedZeroCodes<4, 0, false>>(step.codes[half], 0, row);
-        UNROLL for (int i = 0; i < T4_OCTET; i++) weights.at[i] =
-            fused(weights.at[i], part[0], part[1]);
+        UNROLL
+        for (int i = 0; i < T4_OCTET; i++)
+            weights.at[i] = fused(weights.at[i], part[0], part[1]);
         return weights;
     }
 };
@@ -255,10 +269,10 @@ struct Q6K : Decoder {
         Words<1> group;
     };
 
-    DEVICE void fetch_scales(bool wanted, const t4_packed &w, Site site, Scales &into) const
+    DEVICE void fetch_scales(const t4_packed &w, Site site, Scales &into) const
     {
-        site.fetch(wanted, w.scales, w.groups, site.column / SUPER_BLOCK, into.block);
-        site.fetch(wanted, w.bytes, w.columns / 16, site.column / 16, into.group);
+        site.fetch(w.scales, w.groups, site.column / SUPER_BLOCK, into.block);
+        site.fetch(w.bytes, w.columns / 16, site.column / 16, into.group);
     }
 
     template <class Step>

@@ -8,20 +8,21 @@
 
 DEVICE void add_to(Words<4> &total, const Words<4> &part)
 {
-    UNROLL for (int i = 0; i < 4; i++) total[i] =
-        as_bits(add(as_float(total[i]), as_float(part[i])));
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        total[i] = as_bits(add(as_float(total[i]), as_float(part[i])));
 }
 
 template <class Shape, bool Normalised>
 struct Epilogue {
     const t4_matmul_params &p;
-    const Work &work;
+    Work work;
     Words<1> exponents = {};
     Words<4> bias = {};
 
-    static DEVICE u32 quad()
+    DEVICE u32 quad() const
     {
-        return thread_index() % Shape::BLOCK_QUADS;
+        return work.thread % Shape::QUADS;
     }
     DEVICE u32 first_output() const
     {
@@ -30,7 +31,7 @@ struct Epilogue {
     /* How many of the block's rows this thread has outputs in. */
     DEVICE u32 rows() const
     {
-        return first_output() < p.w.n ? smaller(Shape::BLOCK_ROWS, p.m - work.first_row) : 0;
+        return first_output() < p.w.n ? smaller(Shape::ROWS, p.m - work.first_row) : 0;
     }
     DEVICE u64 partial_address(u32 split, u32 m) const
     {
@@ -50,23 +51,24 @@ struct Epilogue {
         Words<1> x_exponent = {};
         load_if(p.x_exponents != 0, p.x_exponents + 4 * (u64)m, x_exponent);
         float y[4];
-        UNROLL for (int i = 0; i < 4; i++) y[i] =
-            fused(mul(as_float(sums[i]), power_of_two(signed_byte(exponents[0], i))),
-                  power_of_two((int)x_exponent[0]), as_float(bias[i]));
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            y[i] = fused(mul(as_float(sums[i]), power_of_two(signed_byte(exponents[0], i))),
+                         power_of_two((int)x_exponent[0]), as_float(bias[i]));
         output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), p.w.n % 4 == 0);
     }
 
     DEVICE void add_ways(Output &output, u32 pass_top) const
     {
-        u32 end = smaller(rows(), pass_top + Shape::PASS_ROWS);
-        u32 apart = Shape::threads() / Shape::BLOCK_QUADS;
-        NO_UNROLL for (u32 row = pass_top + thread_index() / Shape::BLOCK_QUADS; row < end;
-                       row += apart)
-        {
+        u32 end = smaller(rows(), pass_top + Shape::PASS);
+        u32 apart = Shape::threads() / Shape::QUADS;
+        NO_UNROLL
+        for (u32 row = pass_top + work.thread / Shape::QUADS; row < end; row += apart) {
             Words<4> total = load_shared<4>(Shape::sums_address(0, row - pass_top, quad()));
-            _Pragma("unroll 4") for (u32 way = 1; way < Shape::ways(); way++)
+            UNROLL_BY_4
+            for (u32 way = 1; way < Shape::ways(); way++)
                 add_to(total, load_shared<4>(Shape::sums_address(way, row - pass_top, quad())));
-            if (SPLITS && p.splits > 1)
+            if (Shape::SPLITS && p.splits > 1)
                 store(partial_address(work.split, work.first_row + row), total);
             else
                 put(output, work.first_row + row, total);
@@ -77,7 +79,7 @@ struct Epilogue {
     DEVICE void add_splits(Output &output) const
     {
         bool is_last = false;
-        if (thread_index() == 0) {
+        if (work.thread == 0) {
             fence_device();
             is_last =
                 atomic_count(p.counters + 4 * (1 + work.output_tile), p.splits - 1) == p.splits - 1;
@@ -85,39 +87,40 @@ struct Epilogue {
         }
         if (!sync_block_any(is_last))
             return;
-        u32 apart = Shape::threads() / Shape::BLOCK_QUADS;
-        NO_UNROLL for (u32 row = thread_index() / Shape::BLOCK_QUADS; row < rows(); row += apart)
-        {
+        u32 apart = Shape::threads() / Shape::QUADS;
+        NO_UNROLL
+        for (u32 row = work.thread / Shape::QUADS; row < rows(); row += apart) {
             u32 m = work.first_row + row;
             Words<4> total = {};
             /* Loads go out four at a time. Adding +0 changes nothing that the bias would not. */
-            NO_UNROLL for (u32 first = 0; first < p.splits; first += 4)
-            {
+            NO_UNROLL
+            for (u32 first = 0; first < p.splits; first += 4) {
                 Words<4> parts[4] = {};
-                UNROLL for (u32 i = 0; i < 4; i++)
+                UNROLL
+                for (u32 i = 0; i < 4; i++)
                     load_coherent_if(first + i < p.splits, partial_address(first + i, m), parts[i]);
-                UNROLL for (u32 i = 0; i < 4; i++) add_to(total, parts[i]);
+                UNROLL
+                for (u32 i = 0; i < 4; i++)
+                    add_to(total, parts[i]);
             }
             put(output, m, total);
         }
     }
-
-    static constexpr bool SPLITS = Normalised;
 
     template <class Engine>
     DEVICE void run(const Engine &engine) const
     {
         constexpr int passes = Shape::ROWS / Shape::PASS;
         Output output{p.y};
-        UNROLL for (int pass = 0; pass < passes; pass++)
-        {
-            engine.deposit(pass);
+        UNROLL
+        for (int pass = 0; pass < passes; pass++) {
+            engine.deposit(work, pass);
             sync_block();
-            add_ways(output, pass * Shape::PASS_ROWS);
+            add_ways(output, pass * Shape::PASS);
             sync_block();
         }
-        if (SPLITS && p.splits > 1)
+        if (Shape::SPLITS && p.splits > 1)
             add_splits(output);
-        output.finish();
+        output.finish(p.known_flags);
     }
 };

@@ -24,41 +24,43 @@ template <template <class, class> class Engine, class Format, class Shape>
 DEVICE void run_matmul(const t4_matmul_params &p)
 {
     using Loop = Engine<Format, Shape>;
-    /* Short kernels cannot afford to wait for the bias at the end; long ones need the registers. */
-    constexpr bool fetch_early = Shape::ROWS * Shape::TILES <= 16;
-    Format format(p.w, Shape::lane());
-    if (block_index() == 0 && thread_index() == 0)
-        raise_flags(p.y.flags, p.known_flags);
-    for (u32 item = block_index(); item < p.items;) {
+    Format format(p.w, thread_index() % WARP);
+    for (u32 item = block_index();;) {
         Work work = locate<Shape>(p, item);
         Epilogue<Shape, Loop::NORMALISED> epilogue{p, work};
-        if (fetch_early)
-            epilogue.fetch_constants();
         Loop loop(p, work, format);
-        loop.accumulate();
-        if (!fetch_early)
+        /* Short kernels cannot afford to wait for the bias at the end; long ones need the
+         * registers. */
+        constexpr bool fetch_early = Shape::ROWS <= 16 && Format::PRESCALED;
+        loop.accumulate([&] {
+            if (fetch_early)
+                epilogue.fetch_constants();
+        });
+        if (!fetch_early) {
+            epilogue.work = locate<Shape>(p, item + zero_after(item, p));
             epilogue.fetch_constants();
+        }
         bool persistent = grid_size() < p.items;
         u32 ticket = persistent && thread_index() == 0 ? atomic_count(p.counters, p.items - 1) : 0;
         epilogue.run(loop);
         if (!persistent)
             return;
         item = grid_size() + broadcast_from_first_thread(ticket);
+        if (item >= p.items)
+            return;
     }
 }
 
-#define MATMUL_KERNEL(name, engine, rows, tiles, warps_m, warps_n, ways, round, ahead, held, pass, \
-                      threads, blocks)                                                             \
+#define MATMUL_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)       \
     KERNEL(threads, blocks) matmul_##name(const t4_matmul_params p)                                \
     {                                                                                              \
-        run_matmul<engine, ModuleFormat,                                                           \
-                   Tiling<rows, tiles, warps_m, warps_n, ways, round, ahead, held, pass>>(p);      \
+        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass>>(p);       \
     }
 
 #define DEFINE_MODULE(...)                                                                         \
     using ModuleFormat = __VA_ARGS__;                                                              \
     T4_TILINGS(MATMUL_KERNEL)                                                                      \
-    KERNEL(T4_DEQUANT_THREADS, 1) dequant(const t4_dequant_params p)                               \
+    KERNEL(T4_DEQUANT_THREADS, 4) dequant(const t4_dequant_params p)                               \
     {                                                                                              \
         run_dequant<ModuleFormat>(p);                                                              \
     }

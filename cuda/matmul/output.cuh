@@ -30,11 +30,16 @@ struct Output {
     DEVICE void put(u64 index, const float (&values)[Count], u32 valid, bool aligned)
     {
         if (aligned) {
-            UNROLL for (int i = 0; i < Count; i++) note(values[i]);
+            UNROLL
+            for (int i = 0; i < Count; i++)
+                note(values[i]);
             put_vector(index, values);
             return;
         }
-        UNROLL for (u32 i = 0; i < Count; i++) if (i < valid) put_one(index + i, values[i]);
+        UNROLL
+        for (u32 i = 0; i < Count; i++)
+            if (i < valid)
+                put_one(index + i, values[i]);
     }
 
     DEVICE void put_one(u64 index, float value)
@@ -47,13 +52,13 @@ struct Output {
                       to.dtype == T4_KERNEL_F16 ? f32_to_f16(value) : f32_to_bf16(value));
     }
 
-    DEVICE void finish() const
+    DEVICE void finish(u32 known_flags = 0) const
     {
         /* The halfway points at each end of f16 and bf16, as f32 patterns. */
         bool f16 = to.dtype == T4_KERNEL_F16, bf16 = to.dtype == T4_KERNEL_BF16;
         u32 overflows_from = f16 ? 0x477ff000 : bf16 ? 0x7f7f8000 : 0x7f800000;
         u32 underflows_to = f16 ? 0x33000000 : bf16 ? 0x00008000 : 0;
-        raise_flags(to.flags, (largest >= overflows_from ? T4_FLAG_NOT_FINITE : 0) |
+        raise_flags(to.flags, known_flags | (largest >= overflows_from ? T4_FLAG_NOT_FINITE : 0) |
                                   (smallest < underflows_to ? T4_FLAG_OUTPUT_UNDERFLOW : 0));
     }
 
@@ -69,17 +74,21 @@ struct Output {
     {
         Words<Count / 2> pairs;
         if (to.dtype == T4_KERNEL_F16) {
-            UNROLL for (int i = 0; i < Count; i += 2) pairs[i / 2] =
-                pair_of(f32_to_f16(values[i]), f32_to_f16(values[i + 1]));
+            UNROLL
+            for (int i = 0; i < Count; i += 2)
+                pairs[i / 2] = pair_of(f32_to_f16(values[i]), f32_to_f16(values[i + 1]));
             store(to.values + 2 * index, pairs);
         } else if (to.dtype == T4_KERNEL_BF16) {
-            UNROLL for (int i = 0; i < Count; i += 2) pairs[i / 2] =
-                pair_of(f32_to_bf16(values[i]), f32_to_bf16(values[i + 1]));
+            UNROLL
+            for (int i = 0; i < Count; i += 2)
+                pairs[i / 2] = pair_of(f32_to_bf16(values[i]), f32_to_bf16(values[i + 1]));
             store(to.values + 2 * index, pairs);
         } else {
-            UNROLL for (int i = 0; i < Count; i += 4) store<4>(
-                to.values + 4 * (index + i), {as_bits(values[i]), as_bits(values[i + 1]),
-                                              as_bits(values[i + 2]), as_bits(values[i + 3])});
+            UNROLL
+            for (int i = 0; i < Count; i += 4)
+                store<4>(to.values + 4 * (index + i),
+                         {as_bits(values[i]), as_bits(values[i + 1]), as_bits(values[i + 2]),
+                          as_bits(values[i + 3])});
         }
     }
 };

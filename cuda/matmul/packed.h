@@ -39,9 +39,9 @@ typedef struct t4_packed {
     unsigned long long inputs;    /* s32 [columns]: each column's input, or -1; 0 if in order */
     unsigned n;
     unsigned k;
-    unsigned columns; /* K after reordering and padding: a multiple of 8 */
+    unsigned columns; /* K after reordering and padding: 64 steps */
     unsigned tiles;
-    unsigned steps;
+    unsigned steps; /* even */
     unsigned groups;
     /* A column's group is mul_high(column, group_magic) >> group_shift. For flat scales the shift
      * is the block size's. */

@@ -28,7 +28,7 @@ typedef struct t4_matmul_params {
     unsigned planes;
     unsigned m;
     unsigned splits;
-    unsigned split_steps;
+    unsigned chain_steps;
     unsigned tiles_m; /* output tiles */
     unsigned tiles_n;
     unsigned items; /* output tiles x splits */

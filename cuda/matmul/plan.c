@@ -14,30 +14,27 @@ _Static_assert((int)T4_KERNEL_F16 == T4_F16 && (int)T4_KERNEL_BF16 == T4_BF16 &&
 
 #define PATH_OF_Simt T4_PATH_SIMT
 #define PATH_OF_Mma T4_PATH_MMA
-#define TILING(name, engine, rows, tiles, warps_m, warps_n, ways, round, ahead, held, pass,        \
-               threads, blocks)                                                                    \
-    {"matmul_" #name, PATH_OF_##engine, rows, tiles, warps_m, warps_n, ways, round, pass, threads, \
-     blocks},
+#define TILING(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)              \
+    {"matmul_" #name, PATH_OF_##engine, rows, warps_n, ways, round, pass, threads, blocks},
 const t4_tiling t4_tilings[] = {T4_TILINGS(TILING)};
 const int t4_tiling_count = T4_COUNT(t4_tilings);
 
-/* A 70 W card slows its clock under load, so prefill runs few, large warps. */
+/* A 70 W card slows its clock under load, so all but decode run few, large warps. */
 static int occupancy_cap(const t4_matmul_options *options)
 {
-    return options->occupancy_percent ? options->occupancy_percent : options->m >= 2048 ? 25 : 75;
+    return options->occupancy_percent ? options->occupancy_percent : options->m > 16 ? 25 : 75;
 }
 
-/* The first that holds the whole batch, or else the last that can sum in that order. */
+/* Of those that can sum in that order: the first that holds the whole batch, or else the last.
+ * Prefill's registers leave room for 25% alone, so a cap of 50% takes its smaller tile. */
 const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path, int ways)
 {
     const t4_tiling *chosen = NULL;
     for (const t4_tiling *tiling = t4_tilings; tiling < t4_tilings + t4_tiling_count; tiling++) {
         if (tiling->path != path || (tiling->ways && tiling->ways != ways))
             continue;
-        if (!tiling->ways && chosen && chosen->ways)
-            continue;
         chosen = tiling;
-        if (tiling->rows * tiling->warps_m >= options->m)
+        if (tiling->rows >= options->m || (tiling->ways == 1 && occupancy_cap(options) >= 50))
             break;
     }
     assert(chosen);
@@ -46,9 +43,8 @@ const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path
 
 static int shared_bytes(const t4_tiling *tiling, int ways)
 {
-    int teams = tiling->warps_m * ways;
-    int stages = tiling->ways ? 2 * teams * tiling->round * tiling->rows * 2 * T4_STEP_COLUMNS : 0;
-    int sums = teams * tiling->pass * tiling->warps_n * tiling->tiles * T4_TILE_ROWS * 4;
+    int stages = 2 * tiling->ways * tiling->round * tiling->rows * 2 * T4_STEP_COLUMNS;
+    int sums = ways * tiling->pass * tiling->warps_n * T4_TILE_ROWS * 4;
     return (int)t4_max(stages, sums);
 }
 
@@ -62,22 +58,29 @@ static int64_t blocks_per_sm(const t4_matmul_grid *grid, int cap_percent)
 
 t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_options *options,
                                    const t4_target *target, const t4_tiling *tiling, int ways,
-                                   int64_t split_steps)
+                                   int64_t chain_steps)
 {
     t4_matmul_grid grid = {
         .tiling = tiling,
+        .sms = target->sms,
         .ways = ways,
-        .split_steps = split_steps,
-        .splits = t4_ceil_div(packing->layout.steps, split_steps),
-        .tiles_m = t4_ceil_div(options->m, tiling->rows * tiling->warps_m),
-        .tiles_n = t4_ceil_div(packing->layout.tiles, tiling->tiles * tiling->warps_n),
-        .threads = 32 * tiling->warps_m * tiling->warps_n * ways,
+        .chain_steps = chain_steps,
+        .splits = t4_ceil_div(packing->layout.steps, ways * chain_steps),
+        .tiles_m = t4_ceil_div(options->m, tiling->rows),
+        .tiles_n = t4_ceil_div(packing->layout.tiles, tiling->warps_n),
+        .threads = 32 * tiling->warps_n * ways,
         .shared_bytes = shared_bytes(tiling, ways),
     };
     grid.items = grid.tiles_m * grid.tiles_n * grid.splits;
     grid.resident_blocks = target->sms * blocks_per_sm(&grid, occupancy_cap(options));
     grid.blocks = options->plain_grid ? grid.items : t4_min(grid.items, grid.resident_blocks);
     return grid;
+}
+
+/* For kernels that stride over their work: no more blocks than a T4's SMs would hold. */
+static uint32_t resident_grid(int64_t items, int sms, int threads)
+{
+    return (uint32_t)t4_min(items, sms * (T4_SM_THREADS / threads));
 }
 
 static t4_packed place(const t4_packing *packing, t4_address base)
@@ -92,8 +95,8 @@ static t4_packed place(const t4_packing *packing, t4_address base)
 }
 
 /* Points the matmul at a staged copy of x, if it cannot read the caller's. */
-static t4_status plan_staging(t4_matmul_params *p, t4_path path, const t4_workspace *workspace,
-                              t4_plan *plan, t4_error *error)
+static t4_status plan_staging(t4_matmul_params *p, t4_path path, int sms,
+                              const t4_workspace *workspace, t4_plan *plan, t4_error *error)
 {
     bool as_planes = path == T4_PATH_MMA && p->x_dtype != T4_F16;
     if (!as_planes && !p->w.inputs && p->w.columns == p->w.k)
@@ -113,7 +116,7 @@ static t4_status plan_staging(t4_matmul_params *p, t4_path path, const t4_worksp
         p->x_exponents = stage.exponents = t4_plan_scratch(plan, workspace, 4 * (size_t)p->m);
     t4_launch launch = {T4_STAGE_MODULE,
                         as_planes ? "stage_planes" : "stage_gather",
-                        {p->m},
+                        {resident_grid(p->m, sms, T4_STAGE_THREADS)},
                         T4_STAGE_THREADS,
                         4 * T4_STAGE_THREADS / 32};
     return t4_plan_launch(plan, &launch, &stage, sizeof stage, error);
@@ -139,7 +142,7 @@ t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *opt
         .planes = 1,
         .m = (unsigned)options->m,
         .splits = (unsigned)grid->splits,
-        .split_steps = (unsigned)grid->split_steps,
+        .chain_steps = (unsigned)grid->chain_steps,
         .tiles_m = (unsigned)grid->tiles_m,
         .tiles_n = (unsigned)grid->tiles_n,
         .items = (unsigned)grid->items,
@@ -147,7 +150,7 @@ t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *opt
             path == T4_PATH_MMA && packing->mma_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0,
     };
     plan->uses_counters = true;
-    T4_TRY(plan_staging(&p, path, workspace, plan, error));
+    T4_TRY(plan_staging(&p, path, grid->sms, workspace, plan, error));
     if (p.splits > 1) {
         assert(4 * (1 + p.items / p.splits) <= T4_COUNTER_BYTES);
         p.partials =
@@ -161,12 +164,12 @@ t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *opt
     return t4_plan_launch(plan, &launch, &p, sizeof p, error);
 }
 
-t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype,
+t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, const t4_target *target,
                           const t4_matmul_buffers *buffers, t4_plan *plan, t4_error *error)
 {
     t4_dequant_params p = {place(packing, buffers->packed), {buffers->y, buffers->flags, dtype}};
-    uint32_t blocks = p.w.tiles * (uint32_t)t4_ceil_div(p.w.steps, T4_DEQUANT_STEPS);
-    /* The shared memory goes unused: it holds a larger GPU to a T4's 1,024 threads an SM. */
+    uint32_t blocks = resident_grid(p.w.tiles * t4_ceil_div(p.w.steps, T4_DEQUANT_STEPS),
+                                    target->sms, T4_DEQUANT_THREADS);
     t4_launch launch = {packing->module, "dequant", {blocks}, T4_DEQUANT_THREADS, 0};
     return t4_plan_launch(plan, &launch, &p, sizeof p, error);
 }

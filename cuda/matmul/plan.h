@@ -20,7 +20,7 @@ typedef struct t4_packing {
 typedef struct t4_tiling {
     const char *kernel;
     t4_path path;
-    int rows, tiles, warps_m, warps_n, ways, round, pass, threads, blocks;
+    int rows, warps_n, ways, round, pass, threads, blocks;
 } t4_tiling;
 
 extern const t4_tiling t4_tilings[];
@@ -29,8 +29,9 @@ extern const int t4_tiling_count;
 /* How one call is spread over the GPU. The contract dictates the ways and the splits. */
 typedef struct t4_matmul_grid {
     const t4_tiling *tiling;
+    int sms;
     int ways;
-    int64_t split_steps;
+    int64_t chain_steps;
     int64_t splits;
     int64_t tiles_m, tiles_n;
     int64_t items; /* output tiles x splits */
@@ -48,14 +49,14 @@ const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path
 
 t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_options *options,
                                    const t4_target *target, const t4_tiling *tiling, int ways,
-                                   int64_t split_steps);
+                                   int64_t chain_steps);
 
 t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *options,
                          const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
                          const t4_workspace *workspace, t4_plan *plan, t4_error *error);
 
 /* Writes W to buffers->y. */
-t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype,
+t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, const t4_target *target,
                           const t4_matmul_buffers *buffers, t4_plan *plan, t4_error *error);
 
 #endif

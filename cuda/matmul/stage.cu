@@ -1,12 +1,20 @@
 /* Stages x where the matmul cannot read it in place: gathers it into the packing's column order,
- * pads its rows, and turns bf16 or f32 into the MMA path's f16 planes. One block takes a row. */
+ * pads its rows, and turns bf16 or f32 into the MMA path's f16 planes. A block takes whole rows. */
 #include "cuda/matmul/output.cuh"
 
 namespace
 {
 
+constexpr u32 COLUMNS_APART = T4_OCTET * T4_STAGE_THREADS;
+
+DEVICE u32 first_column()
+{
+    return T4_OCTET * thread_index();
+}
+
 struct Row {
     const t4_stage_params &p;
+    u32 index;
     u64 values;
 
     DEVICE u32 bits(u32 input) const
@@ -27,14 +35,22 @@ struct Row {
     {
         Words<T4_OCTET> all;
         if (p.inputs || p.k % T4_OCTET) {
-            UNROLL for (int i = 0; i < T4_OCTET; i++) all[i] = bits(input_of(column + i));
+            UNROLL
+            for (int i = 0; i < T4_OCTET; i++)
+                all[i] = bits(input_of(column + i));
+        } else if (column >= p.k) {
+            all = {};
         } else if (p.dtype == T4_KERNEL_F32) {
             Words<4> halves[2] = {load<4>(values + 4 * (u64)column),
                                   load<4>(values + 4 * (u64)column + 16)};
-            UNROLL for (int i = 0; i < T4_OCTET; i++) all[i] = halves[i / 4][i % 4];
+            UNROLL
+            for (int i = 0; i < T4_OCTET; i++)
+                all[i] = halves[i / 4][i % 4];
         } else {
             Words<4> pairs = load<4>(values + 2 * (u64)column);
-            UNROLL for (int i = 0; i < T4_OCTET; i++) all[i] = half_of(pairs[i / 2], i % 2);
+            UNROLL
+            for (int i = 0; i < T4_OCTET; i++)
+                all[i] = half_of(pairs[i / 2], i % 2);
         }
         return all;
     }
@@ -48,7 +64,9 @@ struct Row {
 DEVICE Words<4> narrow(const Words<T4_OCTET> &halves)
 {
     Words<4> pairs;
-    UNROLL for (int i = 0; i < 4; i++) pairs[i] = pair_of(halves[2 * i], halves[2 * i + 1]);
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        pairs[i] = pair_of(halves[2 * i], halves[2 * i + 1]);
     return pairs;
 }
 
@@ -59,8 +77,9 @@ DEVICE bool is_finite(float value)
 
 DEVICE u32 warp_largest(u32 value)
 {
-    UNROLL for (u32 partner = WARP / 2; partner; partner /= 2) value =
-        larger(value, shuffle_xor(value, partner));
+    UNROLL
+    for (u32 partner = WARP / 2; partner; partner /= 2)
+        value = larger(value, shuffle_xor(value, partner));
     return value;
 }
 
@@ -68,11 +87,12 @@ DEVICE u32 warp_largest(u32 value)
 DEVICE int row_exponent(const Row &row)
 {
     u32 largest = 0;
-    for (u32 column = T4_OCTET * thread_index(); column < row.p.columns;
-         column += T4_OCTET * T4_STAGE_THREADS) {
+    for (u32 column = first_column(); column < row.p.columns; column += COLUMNS_APART) {
         Words<T4_OCTET> octet = row.octet(column);
-        UNROLL for (int i = 0; i < T4_OCTET; i++) if (is_finite(row.value(octet[i]))) largest =
-            larger(largest, as_bits(row.value(octet[i])) >> 23 & 0xff);
+        UNROLL
+        for (int i = 0; i < T4_OCTET; i++)
+            if (is_finite(row.value(octet[i])))
+                largest = larger(largest, as_bits(row.value(octet[i])) >> 23 & 0xff);
     }
     largest = warp_largest(largest);
     if (thread_index() % WARP == 0)
@@ -90,60 +110,68 @@ DEVICE bool split_into_planes(const Row &row, u32 column, int exponent)
     Words<T4_OCTET> octet = row.octet(column);
     float rest[T4_OCTET];
     bool lost = false;
-    UNROLL for (int i = 0; i < T4_OCTET; i++)
-    {
+    UNROLL
+    for (int i = 0; i < T4_OCTET; i++) {
         rest[i] = mul(row.value(octet[i]), power_of_two(-exponent));
         lost |= rest[i] == 0 && row.value(octet[i]) != 0;
     }
-    NO_UNROLL for (u32 plane = p.planes; plane--;)
-    {
+    NO_UNROLL
+    for (u32 plane = p.planes; plane--;) {
         Words<T4_OCTET> halves;
-        UNROLL for (int i = 0; i < T4_OCTET; i++)
-        {
+        UNROLL
+        for (int i = 0; i < T4_OCTET; i++) {
             halves[i] = f32_to_f16_toward_zero(rest[i]);
             rest[i] = is_finite(rest[i])
                           ? mul(sub(rest[i], f16_to_f32(halves[i])), 1 << T4_PLANE_BITS)
                           : 0;
         }
-        store(p.staged + 2 * ((u64)(plane * p.m + block_index()) * p.columns + column),
-              narrow(halves));
+        store(p.staged + 2 * ((u64)(plane * p.m + row.index) * p.columns + column), narrow(halves));
     }
-    UNROLL for (int i = 0; i < T4_OCTET; i++) lost |= rest[i] != 0;
+    UNROLL
+    for (int i = 0; i < T4_OCTET; i++)
+        lost |= rest[i] != 0;
     return lost;
 }
 
-DEVICE Row row_of_block(const t4_stage_params &p)
+DEVICE Row row_at(const t4_stage_params &p, u32 index)
 {
-    return {p, p.x + (u64)block_index() * p.k * (p.dtype == T4_KERNEL_F32 ? 4 : 2)};
+    return {p, index, p.x + (u64)index * p.k * (p.dtype == T4_KERNEL_F32 ? 4 : 2)};
+}
+
+DEVICE void gather(const Row &row, u32 column)
+{
+    const t4_stage_params &p = row.p;
+    Words<T4_OCTET> octet = row.octet(column);
+    u64 index = (u64)row.index * p.columns + column;
+    if (p.dtype == T4_KERNEL_F32) {
+        store<4>(p.staged + 4 * index, {octet[0], octet[1], octet[2], octet[3]});
+        store<4>(p.staged + 4 * index + 16, {octet[4], octet[5], octet[6], octet[7]});
+    } else {
+        store(p.staged + 2 * index, narrow(octet));
+    }
 }
 
 } // namespace
 
-KERNEL(T4_STAGE_THREADS, 1) stage_planes(const t4_stage_params p)
+KERNEL(T4_STAGE_THREADS, 2) stage_planes(const t4_stage_params p)
 {
-    Row row = row_of_block(p);
-    int exponent = row_exponent(row);
-    if (thread_index() == 0)
-        store<1>(p.exponents + 4 * (u64)block_index(), {(u32)exponent});
     bool lost = false;
-    for (u32 column = T4_OCTET * thread_index(); column < p.columns;
-         column += T4_OCTET * T4_STAGE_THREADS)
-        lost |= split_into_planes(row, column, exponent);
+    for (u32 m = block_index(); m < p.m; m += grid_size()) {
+        Row row = row_at(p, m);
+        int exponent = row_exponent(row);
+        if (thread_index() == 0)
+            store<1>(p.exponents + 4 * (u64)m, {(u32)exponent});
+        for (u32 column = first_column(); column < p.columns; column += COLUMNS_APART)
+            lost |= split_into_planes(row, column, exponent);
+        /* The next row reuses the shared memory. */
+        sync_block();
+    }
     raise_flags(p.flags, lost ? T4_FLAG_INPUT_UNDERFLOW : 0);
 }
 
-KERNEL(T4_STAGE_THREADS, 1) stage_gather(const t4_stage_params p)
+KERNEL(T4_STAGE_THREADS, 2) stage_gather(const t4_stage_params p)
 {
-    Row row = row_of_block(p);
-    for (u32 column = T4_OCTET * thread_index(); column < p.columns;
-         column += T4_OCTET * T4_STAGE_THREADS) {
-        Words<T4_OCTET> octet = row.octet(column);
-        u64 index = (u64)block_index() * p.columns + column;
-        if (p.dtype != T4_KERNEL_F32) {
-            store(p.staged + 2 * index, narrow(octet));
-            continue;
-        }
-        store<4>(p.staged + 4 * index, {octet[0], octet[1], octet[2], octet[3]});
-        store<4>(p.staged + 4 * index + 16, {octet[4], octet[5], octet[6], octet[7]});
-    }
+    for (u32 m = block_index(); m < p.m; m += grid_size())
+        for (u32 column = first_column(); column < p.columns; column += COLUMNS_APART)
+            gather(row_at(p, m), column);
 }

@@ -3,23 +3,11 @@
 
 #include "cuda/matmul/decoders.cuh"
 
-/* One step of one tile, in a lane's registers. All zeros decodes to finite weights. */
+/* One step of one tile, in a lane's registers. */
 template <class Format>
 struct Step : Format::Scales {
     Words<Format::BITS> codes[2];
 };
-
-template <int Bits, int First = 0>
-DEVICE void fetch_codes(bool wanted, u64 octets, u32 lane, Words<Bits> &into)
-{
-    constexpr int count = Bits - First >= 4 ? 4 : Bits - First >= 2 ? 2 : 1;
-    Words<count> run;
-    UNROLL for (int i = 0; i < count; i++) run[i] = into[First + i];
-    load_once_if(wanted, octets + lane * sizeof run + 4 * WARP * First, run);
-    UNROLL for (int i = 0; i < count; i++) into[First + i] = run[i];
-    if constexpr (First + count < Bits)
-        fetch_codes<Bits, First + count>(wanted, octets, lane, into);
-}
 
 DEVICE int signed_byte(u32 word, int which)
 {
@@ -29,30 +17,51 @@ DEVICE int signed_byte(u32 word, int which)
 /* A warp's view of one tile of 32 rows. `Normalised` asks for W 2^-e, as the MMA path does. */
 template <class Format, bool Normalised>
 struct WeightTile {
+    static constexpr int BITS = Format::BITS;
+    static constexpr u32 OCTET_BYTES = 4 * WARP * BITS, STEP_BYTES = 2 * OCTET_BYTES;
     u32 tile;
     u32 exponents;
+    u32 nothing;
 
-    DEVICE void open(const t4_packed &w, u32 wanted_tile, u32 row_set)
+    /* A warp beyond the layer's edge repeats the last tile, and its sums go unused. */
+    DEVICE WeightTile(const t4_packed &w, u32 wanted_tile, u32 row_set)
+        : tile(smaller(wanted_tile, w.tiles - 1)), nothing(w.n >> 31)
     {
-        /* A warp beyond the layer's edge repeats the last tile, and its sums go unused. */
-        tile = smaller(wanted_tile, w.tiles - 1);
         if (Format::PRESCALED != Normalised)
             exponents = load<1>(w.exponents + T4_TILE_ROWS * tile + T4_LANE_ROWS * row_set)[0];
     }
 
-    DEVICE u64 octets(const t4_packed &w, u32 step, u32 half) const
+    /* The octet that lies `offset` bytes into or after a step. */
+    template <int First = 0>
+    DEVICE void fetch_codes(const t4_packed &w, u32 step, u32 offset, u32 lane,
+                            Words<BITS> &into) const
     {
-        constexpr u32 bytes = 4 * WARP * Format::BITS;
-        return w.codes + (u64)(tile * w.steps + step) * (2 * bytes) + half * bytes;
+        constexpr int count = BITS - First >= 4 ? 4 : BITS - First >= 2 ? 2 : 1;
+        u64 lane_codes = settled(w.codes + (u64)(tile * w.steps) * STEP_BYTES + lane * 4 * count);
+        Words<count> run = load_once<count>(settled(lane_codes + (u64)step * STEP_BYTES) + offset +
+                                            4 * WARP * First);
+        UNROLL
+        for (int i = 0; i < count; i++)
+            into[First + i] = run[i];
+        if constexpr (First + count < BITS)
+            fetch_codes<First + count>(w, step, offset, lane, into);
     }
 
-    DEVICE void fetch(bool wanted, const Format &format, const t4_packed &w, u32 step, u32 lane,
+    /* Step `first` + `slot`. The slot is a constant, and becomes an offset in the loads. */
+    DEVICE void fetch(const Format &format, const t4_packed &w, u32 first, u32 slot, u32 lane,
                       Step<Format> &into) const
     {
-        UNROLL for (int half = 0; half < 2; half++)
-            fetch_codes(wanted, octets(w, step, half), lane, into.codes[half]);
-        u32 column = T4_STEP_COLUMNS * step + T4_LANE_COLUMNS * (lane % 4);
-        format.fetch_scales(wanted, w, Site{tile, lane / 4, column}, into);
+        fetch_codes(w, first, slot * STEP_BYTES, lane, into.codes[0]);
+        fetch_codes(w, first, slot * STEP_BYTES + OCTET_BYTES, lane, into.codes[1]);
+        u32 column = T4_STEP_COLUMNS * (first + slot) + T4_LANE_COLUMNS * (lane % 4);
+        format.fetch_scales(w, Site{tile, lane / 4, column}, into);
+    }
+
+    /* 2^e or 2^-e. It seems to depend on the step, or all four would be kept in registers. */
+    DEVICE float factor(const Step<Format> &step, int row) const
+    {
+        u32 bytes = lop3<LUT_AND_OR>(step.codes[0][0], nothing, exponents);
+        return power_of_two(signed_byte(bytes, row) * (Normalised ? -1 : 1));
     }
 
     DEVICE Octet row_f32(const Format &format, const Step<Format> &step, int half, int row) const
@@ -60,8 +69,7 @@ struct WeightTile {
         if constexpr (Format::PRESCALED == Normalised)
             return format.row_f32(step, half, row, 1);
         else
-            return format.row_f32(
-                step, half, row, power_of_two(signed_byte(exponents, row) * (Normalised ? -1 : 1)));
+            return format.row_f32(step, half, row, factor(step, row));
     }
 
     DEVICE Words<4> row_f16(const Format &format, const Step<Format> &step, int half, int row) const
@@ -72,8 +80,10 @@ struct WeightTile {
         } else {
             Octet weights = row_f32(format, step, half, row);
             Words<4> pairs;
-            UNROLL for (int pair = 0; pair < 4; pair++) pairs[pair] =
-                pair_of(f32_to_f16(weights.at[2 * pair]), f32_to_f16(weights.at[2 * pair + 1]));
+            UNROLL
+            for (int pair = 0; pair < 4; pair++)
+                pairs[pair] =
+                    pair_of(f32_to_f16(weights.at[2 * pair]), f32_to_f16(weights.at[2 * pair + 1]));
             return pairs;
         }
     }

@@ -16,11 +16,13 @@ template <class Address, class Follow>
 DEVICE void chase(const t4_chase_params &p, Address at, Follow follow)
 {
     u64 start = 0;
-    NO_UNROLL for (u32 round = 0; round < p.warm_rounds + p.rounds; round++)
-    {
+    NO_UNROLL
+    for (u32 round = 0; round < p.warm_rounds + p.rounds; round++) {
         if (round == p.warm_rounds)
             start = clock_now();
-        UNROLL for (int i = 0; i < T4_CHASE_UNROLL; i++) follow(at);
+        UNROLL
+        for (int i = 0; i < T4_CHASE_UNROLL; i++)
+            follow(at);
     }
     u64 taken = clock_now() - start;
     if (thread_index() == 0)

@@ -10,12 +10,18 @@ DEVICE void repeat(const t4_rate_params &p, Instruction instruction)
     /* Two f16 values near 1 that differ by lane, as real operands do. */
     u32 operand = 0x3c003c00 ^ (thread_index() * 0x9e3779b9 & 0x83ff83ff);
     Words<4> chains[T4_RATE_CHAINS];
-    UNROLL for (int i = 0; i < 4 * T4_RATE_CHAINS; i++) chains[i / 4][i % 4] = operand + i;
-    NO_UNROLL for (u32 round = 0; round < p.rounds; round++)
-        UNROLL for (int i = 0; i < T4_RATE_UNROLL * T4_RATE_CHAINS; i++)
-            instruction(chains[i % T4_RATE_CHAINS], operand, operand ^ 0x01550133);
+    UNROLL
+    for (int i = 0; i < 4 * T4_RATE_CHAINS; i++)
+        chains[i / 4][i % 4] = operand + i;
+    NO_UNROLL
+    for (u32 round = 0; round < p.rounds; round++)
+        UNROLL
+    for (int i = 0; i < T4_RATE_UNROLL * T4_RATE_CHAINS; i++)
+        instruction(chains[i % T4_RATE_CHAINS], operand, operand ^ 0x01550133);
     u32 mixed = 0;
-    UNROLL for (int i = 0; i < 4 * T4_RATE_CHAINS; i++) mixed ^= chains[i / 4][i % 4];
+    UNROLL
+    for (int i = 0; i < 4 * T4_RATE_CHAINS; i++)
+        mixed ^= chains[i / 4][i % 4];
     if (mixed == 0x74347477)
         atomic_or(p.sink, mixed);
 }

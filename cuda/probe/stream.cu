@@ -12,10 +12,12 @@ DEVICE void stream(const t4_stream_params &p)
     for (u64 i = (u64)block_index() * block_count + thread_index(); i < p.count;
          i += (u64)grid_size() * block_count) {
         Words<4> words[T4_STREAM_LOADS] = {};
-        UNROLL for (u32 j = 0; j < T4_STREAM_LOADS; j++) load_once_if(
-            i + j * T4_PROBE_THREADS < p.count, p.from + 16 * (i + j * T4_PROBE_THREADS), words[j]);
-        UNROLL for (u32 j = 0; j < T4_STREAM_LOADS; j++)
-        {
+        UNROLL
+        for (u32 j = 0; j < T4_STREAM_LOADS; j++)
+            load_once_if(i + j * T4_PROBE_THREADS < p.count,
+                         p.from + 16 * (i + j * T4_PROBE_THREADS), words[j]);
+        UNROLL
+        for (u32 j = 0; j < T4_STREAM_LOADS; j++) {
             mixed ^= words[j][0] ^ words[j][1] ^ words[j][2] ^ words[j][3];
             if (Copy && i + j * T4_PROBE_THREADS < p.count)
                 store(p.to + 16 * (i + j * T4_PROBE_THREADS), words[j]);

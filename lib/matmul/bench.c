@@ -43,7 +43,8 @@ static t4_status run_dequant(t4_bench *bench, const void *context, int64_t turn,
     t4_matmul_buffers buffers = {.packed = t4_copy_at(&at->layer.packed, turn),
                                  .y = t4_copy_at(&at->dense, turn)};
     t4_plan plan = {0};
-    t4_status status = t4_plan_dequant(&at->layer.packing, T4_F16, &buffers, &plan, error);
+    t4_status status =
+        t4_plan_dequant(&at->layer.packing, T4_F16, &bench->device->target, &buffers, &plan, error);
     if (status == T4_OK)
         status = t4_bench_run_plan(bench, &plan, turn, error);
     t4_plan_free(&plan);

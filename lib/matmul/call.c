@@ -41,7 +41,7 @@ t4_matmul_grid t4_matmul_grid_of(const t4_layer_shape *shape, const t4_packing *
     t4_matmul_order order = t4_matmul_order_of(shape, options, target);
     return t4_matmul_make_grid(packing, options, target,
                                t4_choose_tiling(options, order.path, order.ways), order.ways,
-                               order.split_steps);
+                               order.chain_steps);
 }
 
 t4_status t4_matmul_run_twin(const t4_weights *weights, const t4_layer_shape *shape,

@@ -52,9 +52,10 @@ t4_status t4_matmul_describe(const t4_layer *layer, const t4_matmul_options *opt
     *info = (t4_matmul_info){.path = t4_choose_path(target, layer->info.format, layer->info.n,
                                                     options, why, sizeof why)};
     t4_matmul_order order = t4_matmul_order_of(&layer->shape, options, target);
-    int length = snprintf(info->explanation, sizeof info->explanation,
-                          "%s K is summed in %" PRId64 " split(s) of %d way(s).", why,
-                          t4_ceil_div(layer->shape.steps, order.split_steps), order.ways);
+    int length =
+        snprintf(info->explanation, sizeof info->explanation,
+                 "%s K is summed in %" PRId64 " split(s) of %d way(s).", why,
+                 t4_ceil_div(layer->shape.steps, order.ways * order.chain_steps), order.ways);
     if (runs_twins(layer))
         return T4_OK;
     t4_matmul_grid grid = t4_matmul_grid_of(&layer->shape, &layer->packing, options, target);
@@ -100,6 +101,7 @@ t4_status t4_dequant(const t4_layer *layer, t4_dtype dtype, t4_address out, t4_a
                               flags ? t4_host_pointer(flags) : &(uint32_t){0}, error);
     t4_matmul_buffers buffers = {.packed = layer->memory, .y = out, .flags = flags};
     t4_plan plan = {0};
-    t4_status planned = t4_plan_dequant(&layer->packing, dtype, &buffers, &plan, error);
+    t4_status planned =
+        t4_plan_dequant(&layer->packing, dtype, &layer->device->target, &buffers, &plan, error);
     return run_plan(layer, planned, &plan, workspace, error);
 }

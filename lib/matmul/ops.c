@@ -20,9 +20,11 @@ static const int64_t model_batches[] = {1, 16, 2048, 64};
 static const struct regime {
     t4_path path;
     int64_t low, high;
+    int occupancy_percent;
 } regimes[] = {
-    {T4_PATH_SIMT, 1, 1},  {T4_PATH_SIMT, 2, 7},  {T4_PATH_MMA, 1, 8},    {T4_PATH_MMA, 9, 16},
-    {T4_PATH_MMA, 17, 32}, {T4_PATH_MMA, 33, 64}, {T4_PATH_MMA, 65, 140}, {T4_PATH_AUTO, 0, 70},
+    {T4_PATH_SIMT, 1, 1, 0},    {T4_PATH_SIMT, 2, 7, 0},     {T4_PATH_MMA, 1, 8, 0},
+    {T4_PATH_MMA, 9, 16, 0},    {T4_PATH_MMA, 17, 32, 0},    {T4_PATH_MMA, 33, 70, 0},
+    {T4_PATH_MMA, 193, 260, 0}, {T4_PATH_MMA, 193, 226, 50}, {T4_PATH_AUTO, 0, 70, 0},
 };
 
 enum {
@@ -95,7 +97,9 @@ static void draw_options(const t4_case_request *request, t4_layer_case *state)
         (t4_dtype)(walks_types ? round / DTYPES % DTYPES
                                : t4_min(DTYPES - 1, t4_draw_range(draws, 0, DTYPES)));
     options->batch_invariant = regime->path == T4_PATH_AUTO && t4_draw_one_in(draws, 2);
-    options->occupancy_percent = t4_draw_one_in(draws, 4) ? (int)t4_draw_range(draws, 1, 100) : 0;
+    options->occupancy_percent = t4_draw_one_in(draws, 4) && options->m < 193
+                                     ? (int)t4_draw_range(draws, 1, 100)
+                                     : regime->occupancy_percent;
     options->plain_grid = t4_draw_one_in(draws, 8);
     state->sms = t4_draw_one_in(draws, 2) ? (int)t4_draw_range(draws, 1, 2) : 0;
 }
@@ -138,6 +142,7 @@ static t4_status generate_dequant(const t4_case_request *request, t4_case *test,
     t4_layer_case *state;
     T4_TRY(t4_layer_case_begin(test, &state, error));
     state->options.y_dtype = (t4_dtype)(request->index / DECODERS % DTYPES);
+    state->sms = request->size != T4_CASES_MODEL && t4_draw_one_in(request->draws, 2);
     t4_layer_recipe recipe = draw_recipe(request, request->index % DECODERS);
     T4_TRY(t4_generate_weights(&recipe, request->draws, test, &state->weights, error));
     return t4_layer_case_add_buffers(test, false, error);
@@ -225,11 +230,12 @@ static t4_status dequant_plan(const t4_case *test, const t4_target *target,
                               const t4_address *buffers, const t4_workspace *workspace,
                               t4_plan *plan, t4_error *error)
 {
-    (void)target, (void)workspace;
+    (void)workspace;
     const t4_layer_case *state = test->state;
+    t4_target own = target_of(state, target);
     t4_matmul_buffers at = {buffers[T4_BUFFER_PACKED], 0, buffers[T4_BUFFER_Y],
                             buffers[T4_BUFFER_FLAGS]};
-    return t4_plan_dequant(&state->packing, state->options.y_dtype, &at, plan, error);
+    return t4_plan_dequant(&state->packing, state->options.y_dtype, &own, &at, plan, error);
 }
 
 static t4_cost dequant_cost(const t4_case *test)

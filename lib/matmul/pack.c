@@ -83,8 +83,8 @@ static void lay_out(const t4_packer *packer, bool reordered)
     t4_packed *layout = &packing->layout;
     size_t rows = (size_t)layout->tiles * T4_TILE_ROWS, sizes[3];
     t4_pack_scale_sizes(packer, sizes);
-    layout->codes = reserve(packing, rows * layout->steps * T4_STEP_COLUMNS / 8 *
-                                         (size_t)t4_ref_code_bits(weights->format));
+    layout->codes =
+        reserve(packing, rows * layout->columns / 8 * (size_t)t4_ref_code_bits(weights->format));
     layout->scales = reserve(packing, sizes[0]);
     layout->bytes = reserve(packing, sizes[1]);
     layout->table = reserve(packing, sizes[2]);
@@ -158,8 +158,7 @@ static t4_status pack(t4_packer *packer, t4_error *error)
     const t4_packed *layout = &packer->packing->layout;
     bool reordered;
     T4_TRY(t4_pack_arrange_columns(packer, &reordered, error));
-    if ((int64_t)layout->tiles * T4_TILE_ROWS * layout->steps * T4_STEP_COLUMNS >
-        MAX_PACKED_WEIGHTS)
+    if ((int64_t)layout->tiles * T4_TILE_ROWS * layout->columns > MAX_PACKED_WEIGHTS)
         return T4_BAD_INPUT(error, "the layer has more than 2^36 weights once it is padded");
     packer->exponents = malloc((size_t)weights->n);
     if (!packer->exponents)

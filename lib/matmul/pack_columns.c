@@ -61,15 +61,15 @@ t4_status t4_pack_arrange_columns(t4_packer *packer, bool *reordered, t4_error *
 
     int64_t columns = place(packer, keys, padded_size);
     t4_packed *layout = &packer->packing->layout;
-    layout->columns = (unsigned)t4_round_up(columns, T4_OCTET);
-    layout->steps = (unsigned)t4_ceil_div(columns, T4_STEP_COLUMNS);
+    layout->steps = (unsigned)t4_round_up(t4_ceil_div(columns, T4_STEP_COLUMNS), 2);
+    layout->columns = layout->steps * T4_STEP_COLUMNS;
     /* A lone group also covers the last step's padding, rather than have a second for it. */
     if (columns <= padded_size)
-        padded_size = (int64_t)layout->steps * T4_STEP_COLUMNS;
-    layout->groups = (unsigned)t4_ceil_div((int64_t)layout->steps * T4_STEP_COLUMNS, padded_size);
+        padded_size = layout->columns;
+    layout->groups = (unsigned)t4_ceil_div(layout->columns, padded_size);
     set_divisor(layout, padded_size);
 
-    packer->inputs = minus_ones((int64_t)layout->steps * T4_STEP_COLUMNS);
+    packer->inputs = minus_ones(layout->columns);
     packer->source_groups = minus_ones(layout->groups);
     place(packer, keys, t4_round_up(size, T4_LANE_COLUMNS));
     free(keys);
