@@ -24,6 +24,7 @@ typedef struct t4_device_options {
     /* cuda: the calling thread's context is used if it has one, and else this GPU's primary one. */
     int gpu;
     bool unchecked;         /* emu: leave only the bounds and alignment checks */
+    bool count;             /* emu: keep the counters of t4twin/emu_stats.h */
     uint64_t schedule_seed; /* emu: if not 0, shuffle the order of warps and blocks */
     /* emu: warp instructions that a launch may run; 0 for 2^40, which any real layer stays under.
      */
@@ -65,6 +66,9 @@ T4_API t4_status t4_device_open(const t4_device_options *options, t4_device **de
                                 t4_error *error);
 T4_API void t4_device_close(t4_device *device);
 T4_API t4_device_info t4_device_describe(t4_device *device);
+
+/* The emulator behind an emu device, for its counters; NULL for any other. */
+T4_API struct t4_emu *t4_device_emulator(t4_device *device);
 
 /* Memory aligned to 256 bytes. A size of 0 gives address 0, which may be freed. */
 T4_API t4_status t4_device_alloc(t4_device *device, size_t size, t4_address *address,

@@ -82,7 +82,4 @@ t4_status t4_device_run(t4_device *device, const t4_plan *plan, const t4_workspa
 t4_status t4_device_upload(t4_device *device, const void *bytes, size_t size, t4_address *address,
                            t4_error *error);
 
-/* The emulator behind an emu device, for its counters. */
-struct t4_emu *t4_device_emulator(t4_device *device);
-
 #endif

@@ -15,7 +15,7 @@ typedef struct emu_state {
 
 t4_emu *t4_device_emulator(t4_device *device)
 {
-    return ((emu_state *)device->state)->emu;
+    return device->calls == &t4_emu_backend ? ((emu_state *)device->state)->emu : NULL;
 }
 
 static t4_emu *enter(t4_device *device)
@@ -41,6 +41,7 @@ static t4_status open_emu(t4_device *device, const t4_device_options *options, t
     uint64_t budget = options->instruction_budget ? options->instruction_budget : UINT64_C(1) << 40;
     t4_emu_options emu_options = {.arch = options->arch,
                                   .unchecked = options->unchecked,
+                                  .count = options->count,
                                   .schedule_seed = options->schedule_seed,
                                   .instruction_budget = budget};
     return t4_emu_create(&emu_options, &state->emu, error);
