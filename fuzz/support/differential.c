@@ -29,6 +29,11 @@ int fuzz_differential(const t4_op *op, const uint8_t *bytes, size_t size)
         draws.random.state = t4_random_bits(&draws.random) + bytes[i];
     t4_case_request request = {.size = T4_CASES_TINY, .target = &device->target, .draws = &draws};
     request.format = (int)t4_draw_range(&draws, 0, t4_max(1, op->format_count) - 1);
+    const char *format = getenv("FORMAT");
+    if (format && *format) {
+        require(t4_op_check_choice(op->name, format, &error), op, "FORMAT", &error);
+        request.format = t4_op_format(op, format);
+    }
     request.index = t4_draw_range(&draws, 0, op->cases[T4_CASES_FULL] - 1);
     t4_case test = {0};
     require(op->generate(&request, &test, &error), op, test.label, &error);
