@@ -1,0 +1,18 @@
+# `t4 verify` as steps of the checks: known answers, and generated cases against the twins.
+VERIFY := $(BUILD)/verify
+
+$(VERIFY)/ref_turing.log: ARGS = --on ref
+$(VERIFY)/ref_hopper.log: ARGS = --on ref --arch hopper
+$(VERIFY)/emu.log: ARGS = --on emu
+$(VERIFY)/emu_shuffled.log: ARGS = --on emu --arch hopper --schedule 7 --seed 2
+$(VERIFY)/emu_full.log: ARGS = --on emu --size full
+$(VERIFY)/gpu.log: ARGS = --on cuda
+$(VERIFY)/gpu_full.log: ARGS = --on cuda --size full
+$(VERIFY)/gpu_model.log: ARGS = --on cuda --size model
+
+$(VERIFY)/%.log: $(BUILD)/t4 FORCE
+	@tools/tally step $@ $< verify $(ARGS)
+
+check check-full: $(patsubst %,$(VERIFY)/%.log,ref_turing ref_hopper emu emu_shuffled)
+check-full: $(VERIFY)/emu_full.log
+check-gpu: $(patsubst %,$(VERIFY)/%.log,gpu gpu_full gpu_model)
