@@ -1,0 +1,109 @@
+/* What only a GPU has time for, or can show. */
+#include "lib/device/driver.h"
+#include "ref/isa/float.h"
+#include "ref/weights.h"
+#include "tests/matmul/layers.h"
+
+static t4_device *gpu(void)
+{
+    return device_with((t4_device_options){.backend = T4_BACKEND_CUDA});
+}
+
+/* The second format's blocks cross row ends, so its kernels index the whole tensor. */
+START_TEST(the_last_block_of_more_than_2_to_the_31_weights_is_right)
+{
+    enum {
+        N = 65600,
+        K = 32768
+    };
+    t4_error error;
+    t4_device *device = gpu();
+    t4_weights weights =
+        generated_layer((t4_layer_recipe){_i ? T4_FORMAT_NF4 : T4_FORMAT_U4, N, K, _i, true}, 1);
+    t4_matmul_options options = {.m = 2, .y_dtype = T4_F32, .path = T4_PATH_MMA};
+    const void *x = drawn_values(T4_VALUES_NORMAL, T4_F16, 2 * weights.k, 1);
+    t4_device *ref = device_with((t4_device_options){.arch = t4_device_describe(device).arch});
+    const void *wanted = product_of(ref, &weights, options, x, NULL);
+    t4_layer *layer;
+    float *y = sample_memory(2 * N, sizeof *y);
+    ASSERT_OK(t4_layer_create(device, &weights, &layer, &error));
+    ASSERT_OK(t4_matmul_host(layer, &options, x, y, NULL, &error));
+    ck_assert_mem_eq(y, wanted, sizeof *y * 2 * N);
+
+    t4_address out;
+    size_t row_bytes = 2 * (size_t)weights.k;
+    uint16_t *last = sample_memory(weights.k, 2);
+    float *row = sample_memory(weights.k, sizeof *row);
+    ASSERT_OK(t4_device_alloc(device, N * row_bytes, &out, &error));
+    ASSERT_OK(t4_dequant(layer, T4_F16, out, 0, &(t4_workspace){0}, &error));
+    ASSERT_OK(t4_device_read(device, out + (N - 1) * row_bytes, last, row_bytes, &error));
+    t4_ref_weight_row(&weights, N - 1, row);
+    int64_t same = 0;
+    for (int64_t k = 0; k < weights.k; k++)
+        same += last[k] == t4_f32_to_f16(row[k]);
+    ck_assert_int_eq(same, weights.k);
+}
+END_TEST
+
+/* The call stages x and splits K, and has never run before its capture. */
+START_TEST(the_first_call_can_be_captured_and_replayed)
+{
+    enum {
+        M = 70,
+        N = 1000,
+        K = 8200,
+        CAPTURE_GLOBAL = 0
+    };
+    t4_error error;
+    t4_device *device = gpu();
+    t4_weights weights = generated_layer((t4_layer_recipe){T4_FORMAT_U4, N, K, .typical = true}, 1);
+    t4_matmul_options options = {.m = M, .x_dtype = T4_BF16};
+    const void *x = drawn_values(T4_VALUES_NORMAL, T4_BF16, M * K, 1);
+    const void *wanted =
+        product_of(device_with((t4_device_options){.arch = t4_device_describe(device).arch}),
+                   &weights, options, x, NULL);
+    t4_layer *layer;
+    t4_matmul_info info;
+    t4_workspace workspace;
+    t4_address on_x, on_y;
+    ASSERT_OK(t4_layer_create(device, &weights, &layer, &error));
+    ASSERT_OK(t4_matmul_describe(layer, &options, &info, &error));
+    ASSERT_OK(t4_workspace_create(device, info.scratch_bytes, &workspace, &error));
+    ASSERT_OK(t4_device_upload(device, x, 2 * M * K, &on_x, &error));
+    ASSERT_OK(t4_device_alloc(device, 2 * M * N, &on_y, &error));
+
+    void *graph, *executable, *got = sample_memory(M * N, 2);
+    ASSERT_OK(t4_cuda_enter(device, &error));
+    ASSERT_OK(T4_CU(cuStreamCreate, &error, &workspace.stream, 0));
+    ASSERT_OK(T4_CU(cuStreamBeginCapture, &error, workspace.stream, CAPTURE_GLOBAL));
+    ASSERT_OK(t4_matmul(layer, &options, on_x, on_y, 0, &workspace, &error));
+    ASSERT_OK(T4_CU(cuStreamEndCapture, &error, workspace.stream, &graph));
+    ASSERT_OK(T4_CU(cuGraphInstantiateWithFlags, &error, &executable, graph, 0));
+    for (int replay = 0; replay < 3; replay++) {
+        ASSERT_OK(t4_device_fill(device, on_y, 0xff, 2 * M * N, &error));
+        ASSERT_OK(T4_CU(cuGraphLaunch, &error, executable, workspace.stream));
+        ASSERT_OK(t4_device_read(device, on_y, got, 2 * M * N, &error));
+        ck_assert_mem_eq(got, wanted, 2 * M * N);
+    }
+}
+END_TEST
+
+START_TEST(bench_and_probe_write_their_files)
+{
+    test_output run = test_run("cd %s && t4 bench --op matmul --format u4 --m 1 --n 512 --k 512 "
+                               "--jsonl b.jsonl && t4 probe -o p.json && cat b.jsonl p.json",
+                               test_scratch(""));
+    ASSERT_EXIT(run, 0);
+    static const char *const parts[] = {"\"variant\": \"floor\"", "\"variant\": \"simt\"",
+                                        "\"p90_us\"", "\"commit\"", "\"l2_latency_cycles\""};
+    for (size_t i = 0; i < T4_COUNT(parts); i++)
+        ASSERT_CONTAINS(run.out, parts[i]);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, the_last_block_of_more_than_2_to_the_31_weights_is_right, 0, 2);
+    tcase_add_test(tests, the_first_call_can_be_captured_and_replayed);
+    tcase_add_test(tests, bench_and_probe_write_their_files);
+}
