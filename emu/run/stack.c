@@ -6,7 +6,7 @@
 #include "emu/run/report.h"
 
 enum {
-    JUNK = 0xa5
+    JUNK = 0xff /* a NaN of every width, and no valid address */
 };
 
 void t4_stack_grow(emu_warp *warp, const ptx_instr *in, unsigned lane, uint64_t top)
