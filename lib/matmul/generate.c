@@ -19,14 +19,19 @@ static bool sometimes(const generator *make, int odds)
     return !make->recipe->typical && t4_draw_one_in(make->draws, odds);
 }
 
+static bool at_times_wild(const generator *make)
+{
+    return !make->recipe->tame && sometimes(make, 4);
+}
+
 static void draw_blocks(generator *make)
 {
     t4_weights *weights = make->weights;
     weights->group_size = make->recipe->typical ? 64 : 32 << t4_draw_range(make->draws, 0, 7);
     make->nested = sometimes(make, 2);
     if (make->recipe->unusual) {
-        weights->k +=
-            weights->k % weights->group_size == 0 && !(make->nested && weights->group_size == 32);
+        if (weights->k % weights->group_size == 0 && !(make->nested && weights->group_size == 32))
+            weights->k += make->recipe->whole_octets ? 8 : 1;
         return;
     }
     while (weights->group_size > t4_max(weights->k, 32))
@@ -49,7 +54,7 @@ static void draw_shape(generator *make)
         int64_t last = (int64_t)T4_COUNT(sizes) - (weights->k > 200 ? 3 : 1);
         weights->group_size =
             make->recipe->typical ? 128 : sizes[t4_draw_range(make->draws, 0, last)];
-        make->reordered = sometimes(make, 4);
+        make->reordered = !make->recipe->whole_octets && sometimes(make, 4);
     }
 }
 
@@ -73,7 +78,7 @@ static void thin_out_nans(const generator *make, uint8_t *codes, size_t count)
 #pragma omp parallel for if (count > 1 << 22)
     for (size_t i = 0; i < count; i++)
         codes[i] -= (codes[i] & 0x7f) == 0x7f;
-    while (sometimes(make, 4))
+    while (at_times_wild(make))
         codes[t4_draw_range(make->draws, 0, (int64_t)count - 1)] |= 0x7f;
 }
 
@@ -85,14 +90,17 @@ static void fill_scales(const generator *make, float *scales, size_t count)
     bool full_precision = !must_be_f16 && (make->recipe->unusual || t4_format_is_table(format));
     /* Far from 1, to reach both ends of the rows' exponents; or spread out, to lose weights. */
     int centre = -3 - t4_ref_code_range(format), spread = 1;
-    if (sometimes(make, 4))
+    if (at_times_wild(make))
         centre = (int)(must_be_f16 ? t4_draw_range(draws, -24, 12)
                                    : t4_draw_range(draws, full_precision ? -140 : -80, 90));
-    if (sometimes(make, 4))
+    if (at_times_wild(make))
         spread = full_precision || must_be_f16 ? 40 : 8;
-    bool any_sign = sometimes(make, 4);
+    bool any_sign = at_times_wild(make);
     for (size_t i = 0; i < count; i++) {
         uint32_t fraction = t4_draw_bits(draws, 23) & (full_precision ? ~0u : ~0x1fffu);
+        /* With few bits, weights land on bf16's ties. The first keeps a row's decoder as it is. */
+        if (make->recipe->tame && i && t4_draw_one_in(draws, 2))
+            fraction &= ~0x7fffu;
         float scale = ldexpf(t4_f32_from_bits(0x3f800000 | fraction),
                              centre - (int)t4_draw_range(draws, 0, spread));
         if (any_sign)

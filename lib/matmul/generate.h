@@ -13,6 +13,8 @@ typedef struct t4_layer_recipe {
     bool unusual;
     /* Draw nothing: the format's usual group size and scales, and no bias. */
     bool typical;
+    bool tame;         /* no NaN, and scales of ordinary size, so that every weight shows */
+    bool whole_octets; /* keep k, and the columns' order, so that rows are stored 8 at a time */
 } t4_layer_recipe;
 
 t4_status t4_generate_weights(const t4_layer_recipe *recipe, t4_draws *draws, t4_case *owner,

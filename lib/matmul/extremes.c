@@ -1,0 +1,85 @@
+#include "lib/matmul/extremes.h"
+
+#include <math.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "lib/weights.h"
+#include "ref/dequant.h"
+#include "ref/isa/float.h"
+#include "ref/weights.h"
+
+/* As f32 patterns: the least that rounds to infinity, the greatest that rounds to zero, and half of
+ * a unit in the last place. */
+typedef struct ends {
+    uint32_t overflow, underflow, half;
+} ends;
+
+static ends ends_of(t4_dtype dtype)
+{
+    return dtype == T4_F16 ? (ends){0x477ff000, 0x33000000, 0x1000}
+                           : (ends){0x7f7f8000, 0x00008000, 0x8000};
+}
+
+static float with_any_sign(t4_draws *draws, uint32_t magnitude)
+{
+    return t4_f32_from_bits(magnitude | t4_draw_bits(draws, 1) << 31);
+}
+
+/* The list's length is odd and the values take it in turn, so each meets several places. */
+void t4_plant_extremes(t4_draws *draws, t4_dtype dtype, bool beyond, float *values, int64_t count)
+{
+    ends e = ends_of(dtype);
+    const uint32_t one = 0x3f800000, within[] = {e.underflow + 1, 0, e.overflow - 1};
+    const uint32_t past[] = {one + 3 * e.half, T4_F32_NAN, one + e.half, one + e.half + 1,
+                             0x7f800000};
+    for (int64_t i = 0; i < count; i++)
+        values[i] =
+            with_any_sign(draws, beyond ? past[i % T4_COUNT(past)] : within[i % T4_COUNT(within)]);
+}
+
+void t4_plant_lone_extremes(t4_draws *draws, t4_dtype dtype, int place, float *values,
+                            int64_t count)
+{
+    int64_t quads = count / 4, first = t4_draw_range(draws, 0, quads - 1);
+    int64_t second = (first + t4_draw_range(draws, 1, quads - 1)) % quads;
+    values[4 * first + place] = with_any_sign(draws, ends_of(dtype).overflow);
+    values[4 * second + place] = with_any_sign(draws, ends_of(dtype).underflow);
+}
+
+static void rescale(const t4_weights *weights, float *scales, size_t count, float factor,
+                    bool short_scales)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = t4_f32_bits(scales[i] * factor);
+        scales[i] = t4_f32_from_bits(short_scales ? (bits + 0x1000) & ~0x1fffu : bits);
+        if (t4_format_is_k_quant(weights->format))
+            scales[i] = t4_f16_to_f32(t4_f32_to_f16(scales[i]));
+    }
+}
+
+t4_status t4_scale_to_end(t4_weights *weights, bool overflow, bool short_scales, t4_case *owner,
+                          t4_error *error)
+{
+    int64_t count = weights->n * weights->k;
+    float *values = t4_case_alloc(owner, count * sizeof *values), least = INFINITY, most = 0;
+    if (!values)
+        return T4_NO_MEMORY(error, "a generated layer");
+    uint32_t flags = 0;
+    T4_TRY(t4_ref_dequant(weights, T4_F32, values, &flags, error));
+    for (int64_t i = 0; i < count; i++) {
+        most = fmaxf(most, fabsf(values[i]));
+        least = values[i] != 0 ? fminf(least, fabsf(values[i])) : least;
+    }
+    if (most == 0)
+        return T4_OK;
+    /* The margins outlast the rounding of a scale to 11 bits. */
+    float factor = overflow ? 1.001f * 0x1p16f / most : 0.999f * 0x1p-25f / least;
+    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
+    t4_weights_list_arrays(weights, weights->scale_codes != NULL, arrays);
+    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++)
+        if (*array->data && (*array->data == weights->scales || *array->data == weights->mins))
+            rescale(weights, (float *)*array->data, array->count, factor, short_scales);
+    weights->scale_offset *= factor;
+    return t4_weights_check(weights, error);
+}
