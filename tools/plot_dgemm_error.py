@@ -38,9 +38,14 @@ Matrix = list[list[float]]
 
 def write_npy(path: Path, rows: Matrix) -> None:
     shape = (len(rows), len(rows[0]))
-    header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {shape}}}".ljust(117) + "\n"
+    header = (
+        f"{{'descr': '<f8', 'fortran_order': False, 'shape': {shape}}}".ljust(117)
+        + "\n"
+    )
     values = b"".join(struct.pack(f"<{len(row)}d", *row) for row in rows)
-    path.write_bytes(b"\x93NUMPY\x01\x00" + struct.pack("<H", 118) + header.encode() + values)
+    path.write_bytes(
+        b"\x93NUMPY\x01\x00" + struct.pack("<H", 118) + header.encode() + values
+    )
 
 
 def plain_dot(row: list[float], column: list[float]) -> float:
@@ -58,7 +63,10 @@ def errors_at(t4: str, spread: int, folder: Path) -> Matrix:
     """For each curve, its value in each panel."""
     draw = random.Random(spread)
     lines = [
-        [math.ldexp(draw.gauss(0, 1), draw.randint(-spread, spread)) for _ in range(LENGTH)]
+        [
+            math.ldexp(draw.gauss(0, 1), draw.randint(-spread, spread))
+            for _ in range(LENGTH)
+        ]
         for _ in range(2 * SIDE)
     ]
     pairs = [(row, column) for row in lines[:SIDE] for column in lines[SIDE:]]
@@ -70,12 +78,26 @@ def errors_at(t4: str, spread: int, folder: Path) -> Matrix:
         if label == PLAIN:
             product = tuple(plain_dot(*pair) for pair in pairs)
         else:
-            command = [t4, "dgemm", "a.npy", "b.npy", "-o", "c.bin", "--on", "ref", *options]
+            command = [
+                t4,
+                "dgemm",
+                "a.npy",
+                "b.npy",
+                "-o",
+                "c.bin",
+                "--on",
+                "ref",
+                *options,
+            ]
             subprocess.run(command, cwd=folder, check=True)
             product = struct.unpack(f"<{len(pairs)}d", (folder / "c.bin").read_bytes())
         lost = [abs(Fraction(got) - want) for got, want in zip(product, exact)]
-        median = statistics.median(error / abs(want) for error, want in zip(lost, exact))
-        errors.append([float(sum(lost) / sum(abs(want) for want in exact)), float(median)])
+        median = statistics.median(
+            error / abs(want) for error, want in zip(lost, exact)
+        )
+        errors.append(
+            [float(sum(lost) / sum(abs(want) for want in exact)), float(median)]
+        )
     return errors
 
 
@@ -98,7 +120,9 @@ def panel(index: int, errors: list[Matrix]) -> list[str]:
 
     parts = [text(left, 25, title, "start")]
     for power in powers:
-        parts.append(line([(left, y_of(power)), (left + WIDTH, y_of(power))], "#dddddd", 1))
+        parts.append(
+            line([(left, y_of(power)), (left + WIDTH, y_of(power))], "#dddddd", 1)
+        )
         parts.append(text(left - 8, y_of(power) + 4, f"1e{power}", "end"))
     parts += [text(x, BOTTOM + 18, str(spread)) for x, spread in zip(xs, SPREADS)]
     for curve, (_, colour, _) in enumerate(CURVES):
@@ -114,11 +138,18 @@ def plot(errors: list[Matrix]) -> list[str]:
         '<rect width="830" height="420" fill="white"/>',
         *panel(0, errors),
         *panel(1, errors),
-        text(435, 347, f"s: inputs are normal, times 2^e for e from -s to s; K = {LENGTH}"),
+        text(
+            435,
+            347,
+            f"s: inputs are normal, times 2^e for e from -s to s; K = {LENGTH}",
+        ),
     ]
     for curve, (label, colour, _) in enumerate(CURVES):
         x, y = MARGIN + curve % 3 * 250, 375 + curve // 3 * 22
-        parts += [line([(x, y), (x + 20, y)], colour), text(x + 26, y + 4, label, "start")]
+        parts += [
+            line([(x, y), (x + 20, y)], colour),
+            text(x + 26, y + 4, label, "start"),
+        ]
     return [*parts, "</svg>"]
 
 
@@ -127,7 +158,9 @@ def main() -> None:
         sys.exit(__doc__)
     t4 = str(Path(sys.argv[1]).resolve())
     with tempfile.TemporaryDirectory() as folder:
-        print("\n".join(plot([errors_at(t4, spread, Path(folder)) for spread in SPREADS])))
+        print(
+            "\n".join(plot([errors_at(t4, spread, Path(folder)) for spread in SPREADS]))
+        )
 
 
 if __name__ == "__main__":

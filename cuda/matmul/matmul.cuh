@@ -52,7 +52,7 @@ DEVICE void run_matmul(const t4_matmul_params &p)
 }
 
 #define MATMUL_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)       \
-    KERNEL(threads, blocks) matmul_##name(const t4_matmul_params p)                                \
+    KERNEL(threads, ModuleFormat::LIGHT ? blocks : 1) matmul_##name(const t4_matmul_params p)      \
     {                                                                                              \
         run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass>>(p);       \
     }

@@ -32,8 +32,8 @@ template <class Format, class Shape>
 struct Simt {
     static constexpr bool NORMALISED = false, SHORT_OF_REGISTERS = false;
     static constexpr int ROWS = Shape::ROWS, ROUND = 1;
-    /* One row is bound by memory, and loads x ahead. More are bound by arithmetic and registers. */
-    static constexpr bool X_AHEAD = ROWS == 1;
+    /* One row is bound by memory, and loads ahead. More are bound by arithmetic and registers. */
+    static constexpr bool AHEAD = ROWS == 1;
     static_assert(ROWS <= 4 && Shape::ROUND == ROUND, "each lane of a quad deposits one row");
 
     const t4_matmul_params &p;
@@ -65,9 +65,9 @@ struct Simt {
 
     DEVICE void fetch(int set, u32 step)
     {
-        tile.fetch(format, p.w, step, 0, work.lane, sets[set].weights);
         sets[set].step = step;
-        if (X_AHEAD) {
+        if (AHEAD) {
+            tile.fetch(format, p.w, step, 0, work.lane, sets[set].weights);
             sets[set].x[0] = load_x(0, step, 0);
             sets[set].x[1] = load_x(0, step, 1);
         }
@@ -80,7 +80,7 @@ struct Simt {
 
     DEVICE u32 arrive(int set) const
     {
-        return zero_after(sets[set].weights.codes[0][0], p);
+        return AHEAD ? zero_after(sets[set].weights.codes[0][0], p) : 0;
     }
 
     DEVICE void multiply_octet(const Set &set, int half)
@@ -88,7 +88,7 @@ struct Simt {
         RawOctet raw[ROWS];
         UNROLL
         for (int m = 0; m < ROWS; m++)
-            raw[m] = X_AHEAD ? set.x[half] : load_x(m, set.step, half);
+            raw[m] = AHEAD ? set.x[half] : load_x(m, set.step, half);
         Octet x[ROWS];
         UNROLL
         for (int m = 0; m < ROWS; m++)
@@ -105,6 +105,8 @@ struct Simt {
 
     DEVICE void multiply(int set)
     {
+        if (!AHEAD)
+            tile.fetch(format, p.w, sets[set].step, 0, work.lane, sets[set].weights);
         multiply_octet(sets[set], 0);
         multiply_octet(sets[set], 1);
     }

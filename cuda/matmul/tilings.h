@@ -7,7 +7,8 @@
  * held      rows of x whose fragments are in registers together
  * pass      rows that the epilogue takes at a time
  * threads   the most in a block
- * blocks    of that size that an SM is sure to hold, which sets the registers that ptxas may use */
+ * blocks    of that size that an SM holds, which sets the registers that ptxas may use; a decoder
+ *           that is not light may take the registers of them all */
 #ifndef T4_CUDA_MATMUL_TILINGS_H
 #define T4_CUDA_MATMUL_TILINGS_H
 

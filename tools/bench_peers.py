@@ -1,0 +1,145 @@
+"""Times PyTorch's INT4 kernel and bitsandbytes' NF4 beside ours, as `t4 bench` does: graph replays
+that rotate through more weights than the L2 holds. The peers' outputs are not checked.
+
+Usage: python3 tools/bench_peers.py [--t4 build/t4] [--n 14336] [--k 4096] [--jsonl FILE]
+"""
+
+import argparse
+import importlib
+import json
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+torch: Any = importlib.import_module("torch")
+
+SAMPLES = 11
+Record = dict[str, Any]
+Multiply = Callable[[Any], Any]
+
+
+def torch_int4(n: int, k: int) -> Multiply:
+    codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8, device="cuda")
+    packed = torch.ops.aten._convert_weight_to_int4pack(codes, 8)
+    scales = torch.rand(k // 128, n, 2, dtype=torch.bfloat16, device="cuda") / 64
+    return lambda x: torch.ops.aten._weight_int4pack_mm(x, packed, 128, scales)
+
+
+def bitsandbytes_nf4(n: int, k: int) -> Multiply:
+    bnb = importlib.import_module("bitsandbytes")
+    w = torch.randn(n, k, dtype=torch.float16, device="cuda") / 64
+    packed, state = bnb.functional.quantize_4bit(w, quant_type="nf4")
+    return lambda x: bnb.matmul_4bit(x, packed.t(), state)
+
+
+PEERS = [
+    ("torch_int4", "u4", torch_int4, "bfloat16"),
+    ("bitsandbytes", "nf4", bitsandbytes_nf4, "float16"),
+]
+
+
+def time_us(layers: list[Multiply], x: Any) -> list[float]:
+    layers[0](x)
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for layer in layers:
+            layer(x)
+    samples = []
+    for _ in range(SAMPLES):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        samples.append(1e3 * start.elapsed_time(end) / len(layers))
+    return samples
+
+
+def ours(t4: str, name: str, n: int, k: int) -> list[Record]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "bench.jsonl")
+        command = [
+            t4,
+            "bench",
+            "--op",
+            "matmul",
+            "--format",
+            name,
+            "--n",
+            str(n),
+            "--k",
+            str(k),
+        ]
+        subprocess.run(
+            [*command, "--jsonl", str(path)], check=True, stdout=subprocess.DEVNULL
+        )
+        records = map(json.loads, path.read_text().splitlines())
+        return [record for record in records if record["variant"] == "auto"]
+
+
+def compare(t4: str, n: int, k: int) -> Iterator[Record]:
+    copies = 1 + 6 * torch.cuda.get_device_properties(0).L2_cache_size // (n * k // 2)
+    for variant, name, make_layer, dtype in PEERS:
+        own_records = ours(t4, name, n, k)
+        yield from own_records
+        try:
+            layers = [make_layer(n, k) for _ in range(copies)]
+        except (ImportError, RuntimeError) as reason:
+            print(f"{variant} skipped: {reason}")
+            continue
+        for own in own_records:
+            samples = time_us(
+                layers,
+                torch.randn(own["m"], k, dtype=getattr(torch, dtype), device="cuda"),
+            )
+            deciles = statistics.quantiles(samples, n=10, method="inclusive")
+            same = {
+                key: own[key]
+                for key in (
+                    "version",
+                    "op",
+                    "format",
+                    "m",
+                    "n",
+                    "k",
+                    "device",
+                    "commit",
+                )
+            }
+            times = {
+                "median_us": deciles[4],
+                "p10_us": deciles[0],
+                "p90_us": deciles[8],
+                "samples_us": samples,
+            }
+            yield same | {"variant": variant} | times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--t4", default="build/t4")
+    parser.add_argument("--n", type=int, default=14336)
+    parser.add_argument("--k", type=int, default=4096)
+    parser.add_argument("--jsonl", type=Path)
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU")
+    print(f"measured on {torch.cuda.get_device_name()}, N x K = {args.n} x {args.k}")
+    lines = []
+    for record in compare(args.t4, args.n, args.k):
+        print(
+            "{format:4} m={m:<5} {variant:13} {median_us:9.1f} us".format_map(record),
+            flush=True,
+        )
+        lines.append(json.dumps(record) + "\n")
+    if args.jsonl:
+        args.jsonl.write_text("".join(lines))
+
+
+if __name__ == "__main__":
+    main()
