@@ -210,18 +210,39 @@ t4_status t4_generate_matmul(const t4_case_request *request, t4_case *test, t4_e
     return fill_matmul(draws, &recipe, at, values, test, error);
 }
 
-/* After the free rounds come small layers with only their extreme weight out of f16's range. */
+enum {
+    FREE_ROUNDS = 4 * DTYPES,
+    TAME_ROUNDS = 8 * DTYPES, /* a block's whole tile, in each output type */
+    NEAR_ROUNDS = TAME_ROUNDS + 8,
+    BLOCK_COLUMNS = 512
+};
+
+/* The rounds after these have a few rows, with only the extreme weight out of f16's range. */
+static t4_status aim_dequant(int64_t round, t4_layer_recipe recipe, t4_draws *draws, t4_case *test,
+                             t4_error *error)
+{
+    t4_layer_case *state = test->state;
+    bool lone = round >= NEAR_ROUNDS;
+    recipe.tame = true;
+    recipe.many_nans = round < TAME_ROUNDS;
+    recipe.whole_octets = round / 2 % 4 != 3;
+    recipe.n = lone ? 4 : 40;
+    recipe.k = BLOCK_COLUMNS - !recipe.whole_octets;
+    T4_TRY(t4_generate_weights(&recipe, draws, test, &state->weights, error));
+    if (round < TAME_ROUNDS)
+        return T4_OK;
+    state->options.y_dtype = T4_F16;
+    state->unflagged = round == NEAR_ROUNDS + 1;
+    return lone ? t4_scale_to_end(&state->weights, round % 2, !recipe.unusual, test, error)
+                : t4_scale_to_brink(&state->weights, test, error);
+}
+
 t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_error *error)
 {
-    enum {
-        FREE_ROUNDS = 8 * DTYPES,
-        BLOCK_COLUMNS = 512
-    };
     t4_layer_case *state;
     T4_TRY(t4_layer_case_begin(test, &state, error));
     int64_t round = request->index / T4_DECODERS % T4_DEQUANT_ROUNDS;
-    bool lone = request->size == T4_CASES_FULL && round >= FREE_ROUNDS;
-    state->options.y_dtype = lone ? T4_F16 : (t4_dtype)(round % DTYPES);
+    state->options.y_dtype = (t4_dtype)(round % DTYPES);
     t4_layer_recipe recipe = {(t4_format)request->format, .unusual = request->index % T4_DECODERS};
     if (request->size == T4_CASES_MODEL) {
         recipe = model_recipe(request);
@@ -229,15 +250,9 @@ t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_
         state->sms = t4_draw_one_in(request->draws, 2);
         draw_shape(request, &recipe);
     }
-    state->unflagged = lone && round == FREE_ROUNDS + 1;
-    recipe.tame = request->size == T4_CASES_FULL && round >= FREE_ROUNDS / 2;
-    if (recipe.tame) {
-        recipe.n = lone ? 4 : 40;
-        recipe.k = BLOCK_COLUMNS - (round % 8 == 7);
-        recipe.whole_octets = recipe.k == BLOCK_COLUMNS;
-    }
-    T4_TRY(t4_generate_weights(&recipe, request->draws, test, &state->weights, error));
-    if (lone)
-        T4_TRY(t4_scale_to_end(&state->weights, round % 2, !recipe.unusual, test, error));
+    if (request->size == T4_CASES_FULL && round >= FREE_ROUNDS)
+        T4_TRY(aim_dequant(round, recipe, request->draws, test, error));
+    else
+        T4_TRY(t4_generate_weights(&recipe, request->draws, test, &state->weights, error));
     return t4_layer_case_add_buffers(test, false, error);
 }

@@ -47,39 +47,63 @@ void t4_plant_lone_extremes(t4_draws *draws, t4_dtype dtype, int place, float *v
     values[4 * second + place] = with_any_sign(draws, ends_of(dtype).underflow);
 }
 
-static void rescale(const t4_weights *weights, float *scales, size_t count, float factor,
-                    bool short_scales)
+/* Of a layer's weights that are not zero. */
+typedef struct span {
+    float least, most;
+} span;
+
+static t4_status measure(const t4_weights *weights, t4_case *owner, span *found, t4_error *error)
 {
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits = t4_f32_bits(scales[i] * factor);
-        scales[i] = t4_f32_from_bits(short_scales ? (bits + 0x1000) & ~0x1fffu : bits);
-        if (t4_format_is_k_quant(weights->format))
-            scales[i] = t4_f16_to_f32(t4_f32_to_f16(scales[i]));
+    int64_t count = weights->n * weights->k;
+    float *values = t4_case_alloc(owner, count * sizeof *values);
+    if (!values)
+        return T4_NO_MEMORY(error, "a generated layer");
+    T4_TRY(t4_ref_dequant(weights, T4_F32, values, &(uint32_t){0}, error));
+    *found = (span){INFINITY, 0};
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] != 0)
+            *found =
+                (span){fminf(found->least, fabsf(values[i])), fmaxf(found->most, fabsf(values[i]))};
+    return T4_OK;
+}
+
+/* Each scale s becomes s * factor + term, rounded to f16's precision if it is to be short. */
+static void rescale(t4_weights *weights, float factor, float term, bool short_scales)
+{
+    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
+    t4_weights_list_arrays(weights, weights->scale_codes != NULL, arrays);
+    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++) {
+        float *scales = (float *)*array->data;
+        if (!scales || (scales != weights->scales && scales != weights->mins))
+            continue;
+        for (size_t i = 0; i < array->count; i++) {
+            uint32_t bits = t4_f32_bits(scales[i] * factor + term);
+            scales[i] = t4_f32_from_bits(short_scales ? (bits + 0x1000) & ~0x1fffu : bits);
+            if (t4_format_is_k_quant(weights->format))
+                scales[i] = t4_f16_to_f32(t4_f32_to_f16(scales[i]));
+        }
     }
+    weights->scale_offset *= factor;
 }
 
 t4_status t4_scale_to_end(t4_weights *weights, bool overflow, bool short_scales, t4_case *owner,
                           t4_error *error)
 {
-    int64_t count = weights->n * weights->k;
-    float *values = t4_case_alloc(owner, count * sizeof *values), least = INFINITY, most = 0;
-    if (!values)
-        return T4_NO_MEMORY(error, "a generated layer");
-    uint32_t flags = 0;
-    T4_TRY(t4_ref_dequant(weights, T4_F32, values, &flags, error));
-    for (int64_t i = 0; i < count; i++) {
-        most = fmaxf(most, fabsf(values[i]));
-        least = values[i] != 0 ? fminf(least, fabsf(values[i])) : least;
-    }
-    if (most == 0)
-        return T4_OK;
+    span now;
+    T4_TRY(measure(weights, owner, &now, error));
     /* The margins outlast the rounding of a scale to 11 bits. */
-    float factor = overflow ? 1.001f * 0x1p16f / most : 0.999f * 0x1p-25f / least;
-    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
-    t4_weights_list_arrays(weights, weights->scale_codes != NULL, arrays);
-    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++)
-        if (*array->data && (*array->data == weights->scales || *array->data == weights->mins))
-            rescale(weights, (float *)*array->data, array->count, factor, short_scales);
-    weights->scale_offset *= factor;
+    if (now.most > 0)
+        rescale(weights, overflow ? 1.001f * 0x1p16f / now.most : 0.999f * 0x1p-25f / now.least, 0,
+                short_scales);
+    return t4_weights_check(weights, error);
+}
+
+t4_status t4_scale_to_brink(t4_weights *weights, t4_case *owner, t4_error *error)
+{
+    span now;
+    rescale(weights, 0, 1, false);
+    T4_TRY(measure(weights, owner, &now, error));
+    if (now.most > 0)
+        rescale(weights, t4_f32_from_bits(ends_of(T4_F16).underflow + 1) / now.least, 0, false);
     return t4_weights_check(weights, error);
 }

@@ -18,4 +18,7 @@ void t4_plant_lone_extremes(t4_draws *draws, t4_dtype dtype, int place, float *v
 t4_status t4_scale_to_end(t4_weights *weights, bool overflow, bool short_scales, t4_case *owner,
                           t4_error *error);
 
+/* Makes all its scales alike, and as small as they can be with no weight underflowing f16. */
+t4_status t4_scale_to_brink(t4_weights *weights, t4_case *owner, t4_error *error);
+
 #endif

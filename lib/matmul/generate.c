@@ -139,7 +139,7 @@ static void fill_array(const generator *make, const t4_weights_array *array, voi
         fill_bytes(make->draws, data, array->count, t4_ref_code_bits(weights->format));
     else
         fill_bytes(make->draws, data, array->count, weights->format == T4_FORMAT_Q4_K ? 6 : 8);
-    if (data == weights->codes && weights->format == T4_FORMAT_FP8)
+    if (data == weights->codes && weights->format == T4_FORMAT_FP8 && !make->recipe->many_nans)
         thin_out_nans(make, data, array->count);
 }
 

@@ -15,6 +15,7 @@ typedef struct t4_layer_recipe {
     bool typical;
     bool tame;         /* no NaN, and scales of ordinary size, so that every weight shows */
     bool whole_octets; /* keep k, and the columns' order, so that rows are stored 8 at a time */
+    bool many_nans;    /* leave them among FP8's codes, even if tame */
 } t4_layer_recipe;
 
 t4_status t4_generate_weights(const t4_layer_recipe *recipe, t4_draws *draws, t4_case *owner,
