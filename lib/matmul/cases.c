@@ -35,7 +35,8 @@ static const struct regime {
 enum {
     DTYPES = 3,
     SPLIT_K = 2048, /* from here a narrow layer is split over K, once more for each 1024 */
-    WIDEST_TILE = 256
+    WIDEST_TILE = 256,
+    PASS_ROWS = 64
 };
 
 typedef enum theme {
@@ -54,16 +55,19 @@ typedef struct aim {
     theme theme;
     int turn;
     bool ragged, split;
+    bool second_pass; /* of the epilogue, which takes PASS_ROWS at a time */
 } aim;
 
 static aim aim_of(int64_t round)
 {
     static const int turns[] = {[FREE] = 4,      [FULL_TILES] = 12, [TALL] = 1,       [DEEP] = 1,
-                                [NEAR_ENDS] = 4, [PAST_ENDS] = 8,   [LONE_FLAGS] = 16};
+                                [NEAR_ENDS] = 4, [PAST_ENDS] = 8,   [LONE_FLAGS] = 24};
     theme theme = FREE;
     for (round %= T4_MATMUL_ROUNDS; round >= turns[theme]; theme++)
         round -= turns[theme];
-    return (aim){theme, (int)round / 4, round % 2, round / 2 % 2};
+    if (round >= 16) /* a split sum ends in one pass */
+        return (aim){theme, (int)round / 2 % 4, round % 2, .second_pass = true};
+    return (aim){theme, (int)round / 4, round % 2, .split = round / 2 % 2};
 }
 
 static t4_layer_recipe model_recipe(const t4_case_request *request)
@@ -150,8 +154,9 @@ static void clear_rows(aim at, t4_draws *draws, t4_case *test)
 {
     const t4_buffer *x = &test->buffers[T4_BUFFER_X];
     int64_t m = ((t4_layer_case *)test->state)->options.m;
+    int64_t row = PASS_ROWS * at.second_pass + t4_draw_range(draws, 0, PASS_ROWS - 1);
     if (at.theme == LONE_FLAGS && m)
-        memset((char *)x->data + x->size / m * t4_draw_range(draws, 0, m - 1), 0, x->size / m);
+        memset((char *)x->data + x->size / m * (row % m), 0, x->size / m);
     else if (at.theme >= NEAR_ENDS && m)
         memset(x->data, 0, x->size);
 }
@@ -225,9 +230,10 @@ static t4_status aim_dequant(int64_t round, t4_layer_recipe recipe, t4_draws *dr
     bool lone = round >= NEAR_ROUNDS;
     recipe.tame = true;
     recipe.many_nans = round < TAME_ROUNDS;
-    recipe.whole_octets = round / 2 % 4 != 3;
+    recipe.scattered = round / 2 % 4 == 3;
+    recipe.whole_octets = !recipe.scattered;
     recipe.n = lone ? 4 : 40;
-    recipe.k = BLOCK_COLUMNS - !recipe.whole_octets;
+    recipe.k = BLOCK_COLUMNS - (recipe.scattered && t4_draw_one_in(draws, 2));
     T4_TRY(t4_generate_weights(&recipe, draws, test, &state->weights, error));
     if (round < TAME_ROUNDS)
         return T4_OK;

@@ -7,7 +7,7 @@
 enum {
     T4_MATMUL_REGIMES = 9, /* ranges of M, about one for each kernel */
     T4_DECODERS = 2,
-    T4_MATMUL_ROUNDS = 46, /* full cases for each regime and decoder */
+    T4_MATMUL_ROUNDS = 54, /* full cases for each regime and decoder */
     T4_DEQUANT_ROUNDS = 200,
     T4_MODEL_LAYERS = 4,
     T4_MODEL_BATCHES = 4

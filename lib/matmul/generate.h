@@ -15,6 +15,7 @@ typedef struct t4_layer_recipe {
     bool typical;
     bool tame;         /* no NaN, and scales of ordinary size, so that every weight shows */
     bool whole_octets; /* keep k, and the columns' order, so that rows are stored 8 at a time */
+    bool scattered;    /* the opposite: reorder the columns, unless k is ragged already */
     bool many_nans;    /* leave them among FP8's codes, even if tame */
 } t4_layer_recipe;
 

@@ -35,7 +35,7 @@ START_TEST(matmul_themes_raise_their_flags_and_no_others)
         lone += strstr(label, "lone-flags") && flags == BOTH_ENDS;
         near += strstr(label, "near-ends") && !flags;
     }
-    ck_assert_int_eq(lone, 16);
+    ck_assert_int_eq(lone, 24);
     ck_assert_int_eq(near, 4);
 }
 END_TEST
