@@ -32,11 +32,19 @@ static void must(t4_status status)
     }
 }
 
-static double seconds(clockid_t clock)
+static double wall_seconds(void)
 {
     struct timespec now;
-    clock_gettime(clock, &now);
+    clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* Without the system's time, in which a virtual machine's page faults vary several times over. */
+static double user_seconds(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return (double)usage.ru_utime.tv_sec + 1e-6 * (double)usage.ru_utime.tv_usec;
 }
 
 /* Ordinary values, whether they are read as f16 or as f32. */
@@ -56,7 +64,7 @@ static uint64_t random_buffer(t4_emu *emu, size_t size)
 }
 
 /* The seconds of the best run; or when counting, the thread instructions. */
-static double measure(job j, t4_emu_options options, clockid_t clock, int repeats)
+static double measure(job j, t4_emu_options options, double (*seconds)(void), int repeats)
 {
     t4_emu *emu;
     t4_emu_module *module;
@@ -69,9 +77,9 @@ static double measure(job j, t4_emu_options options, clockid_t clock, int repeat
     t4_emu_launch launch = {j.kernel, {j.grid[0], j.grid[1], 1}, {256, 1, 1}, 0, args, 4, false};
     double best = INFINITY;
     while (repeats--) {
-        double start = seconds(clock);
+        double start = seconds();
         must(t4_emu_run(emu, module, &launch, &error));
-        best = fmin(best, seconds(clock) - start);
+        best = fmin(best, seconds() - start);
     }
     if (options.count)
         best = (double)t4_emu_last_stats(emu)->total.thread_instructions;
@@ -82,14 +90,14 @@ static double measure(job j, t4_emu_options options, clockid_t clock, int repeat
 static double on_one_core(job j, t4_emu_options options, int repeats)
 {
     options.threads = 1;
-    return measure(j, options, CLOCK_PROCESS_CPUTIME_ID, repeats);
+    return measure(j, options, user_seconds, repeats);
 }
 
 static double speed_up(job j, bool unchecked)
 {
     t4_emu_options one = {.unchecked = unchecked, .threads = 1}, two = one;
     two.threads = 2;
-    return measure(j, one, CLOCK_MONOTONIC, REPEATS) / measure(j, two, CLOCK_MONOTONIC, REPEATS);
+    return measure(j, one, wall_seconds, REPEATS) / measure(j, two, wall_seconds, REPEATS);
 }
 
 static job sgemm(uint32_t n)
@@ -112,7 +120,7 @@ static void report_speed(void)
 {
     const t4_emu_options checked = {0}, unchecked = {.unchecked = true};
     const char *rate = "G thread-instructions/s";
-    job square = sgemm(384), chain = {"mma_chain", {8, 1}, 16384, 8192};
+    job square = sgemm(512), chain = {"mma_chain", {8, 1}, 16384, 8192};
     double work = 1e-9 * on_one_core(square, (t4_emu_options){.count = true}, 1);
     report("tiled SGEMM, unchecked", work / on_one_core(square, unchecked, REPEATS), rate, "1.2");
     report("tiled SGEMM, every check", work / on_one_core(square, checked, REPEATS), rate, "0.25");
@@ -130,7 +138,8 @@ static void report_growth(void)
     const uint32_t large = 60 << 20;
     double small_time = on_one_core(blur(large / 10), (t4_emu_options){0}, 1);
     report("ten times the bytes, every check",
-           on_one_core(blur(large), (t4_emu_options){0}, 1) / small_time, "times the time", "10");
+           on_one_core(blur(large), (t4_emu_options){0}, 1) / small_time, "times the user time",
+           "10");
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     char target[32];
