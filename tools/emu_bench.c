@@ -11,7 +11,7 @@
 #include "t4twin/emu_stats.h"
 
 enum {
-    REPEATS = 5
+    REPEATS = 3
 };
 
 typedef struct job {

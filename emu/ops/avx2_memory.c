@@ -163,7 +163,7 @@ AVX2 void t4_avx2_load_shared_word(emu_warp *warp, const ptx_instr *in, uint32_t
     emu_region region = emu_find_shared(&found, base[0] + (uint32_t)in->offset);
     uint32_t added = (uint32_t)in->offset - region.start, last = (uint32_t)region.size - 4;
     vec most = {0}, all = {0}, words[4];
-    uint32_t offset[EMU_LANES];
+    _Alignas(64) uint32_t offset[EMU_LANES];
 #pragma GCC unroll 4
     for (int at = 0; at < EMU_LANES; at += 8) {
         vec within = load(base + at) + added;

@@ -4,6 +4,8 @@
  * (ref/isa/fragment.h). So fragments become matrices by plain copying. */
 #include "emu/ops/mma.h"
 
+#include <math.h>
+
 #include "base/util.h"
 #include "emu/ops/form.h"
 #include "emu/run/access.h"
@@ -133,9 +135,20 @@ static void quad_vector(emu_register *fragment, bool whole, int product, int ind
                        : half_at(fragment, quad_lane(product, index, k), index % 4);
 }
 
+/* Hopper has no tensor-core m8n8k4. An H200 adds the products in f32, in order, and c last. */
+static uint32_t plain_dot(const uint16_t a[4], const uint16_t b[4], uint32_t c)
+{
+    float sum = 0;
+    for (int k = 0; k < 4; k++)
+        sum += t4_f16_to_f32(a[k]) * t4_f16_to_f32(b[k]);
+    sum += t4_f32_from_bits(c);
+    return isnan(sum) ? T4_F32_NAN : t4_f32_bits(sum);
+}
+
 static void m8n8k4(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t lanes)
 {
     bool wide = in->is.type[0] == PTX_F32, wide_c = in->is.type[3] == PTX_F32;
+    bool plain = warp->launch->options->arch == T4_ARCH_HOPPER;
     emu_register sources[12], d[8] = {0}, *c = sources + 4;
     read_registers(warp, in->operand + (wide ? 8 : 4), wide_c ? 12 : 8, sources);
     for (int output = 0; output < 4 * 64; output++) {
@@ -147,13 +160,15 @@ static void m8n8k4(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t lane
         int f32_lane = quad_lane(product, row, (row & 1) + (column & 2));
         int f32_register = (column & 5) + (row & 2);
         uint16_t narrow = half_at(c, f16_lane, column);
+        uint32_t addend = wide_c ? c[f32_register][f32_lane] : t4_f32_bits(t4_f16_to_f32(narrow));
         if (wide)
-            d[f32_register][f32_lane] = t4_mma_dot_f32(T4_ARCH_VOLTA, a, b,
-                                                       wide_c ? c[f32_register][f32_lane]
-                                                              : t4_f32_bits(t4_f16_to_f32(narrow)));
+            d[f32_register][f32_lane] =
+                plain ? plain_dot(a, b, addend) : t4_mma_dot_f32(T4_ARCH_VOLTA, a, b, addend);
         else
-            d[column / 2][f16_lane] |= (uint32_t)t4_mma_dot_f16(T4_ARCH_VOLTA, a, b, narrow)
-                                       << 16 * (column % 2);
+            d[column / 2][f16_lane] |=
+                (uint32_t)(plain ? t4_f32_to_f16(t4_f32_from_bits(plain_dot(a, b, addend)))
+                                 : t4_mma_dot_f16(T4_ARCH_VOLTA, a, b, narrow))
+                << 16 * (column % 2);
     }
     write_results(warp, in, d);
 }

@@ -18,17 +18,19 @@ enum {
 };
 
 typedef struct emu_access {
+    /* Aligned, because a vector store across two cache lines is slow to read back. */
+    _Alignas(64) uint32_t low[EMU_LANES];
+    uint32_t high[EMU_LANES];   /* with `low`, the generic addresses */
+    uint32_t offset[EMU_LANES]; /* a lane outside the step has one that is safe to read */
     emu_warp *warp;
     const ptx_instr *in;
     uint32_t size, kind;
-    uint32_t left;                            /* lanes that no step has given yet */
-    uint32_t low[EMU_LANES], high[EMU_LANES]; /* generic addresses */
+    uint32_t left; /* lanes that no step has given yet */
 
     uint32_t lanes;
-    ptx_space space;
     uint8_t *bytes;
-    uint32_t offset[EMU_LANES]; /* a lane outside the step has one that is safe to read */
     emu_allocation *allocation; /* in global and constant memory */
+    ptx_space space;
 
     /* For each lane of the step, a bit for each byte it reads that nothing wrote. */
     uint32_t unwritten_lanes;
