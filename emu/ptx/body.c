@@ -100,25 +100,27 @@ static void place_in_frame(ptx_decoder *decoder, ptx_symbol *symbol)
     routine->frame_align = t4_max(routine->frame_align, symbol->align);
 }
 
+typedef struct static_variable {
+    ptx_symbol symbol;
+    ptx_token after; /* its initialiser */
+} static_variable;
+
 /* A body is read once for each kernel that calls it, but its variables exist once. */
 static void define_static(ptx_decoder *decoder, ptx_symbol *symbol)
 {
     ptx_reader *reader = &decoder->reader;
     t4_emu_module *module = decoder->module;
     uint64_t place = symbol->name.text - module->text;
-    const ptx_symbol *earlier = t4_ptx_find(&module->statics, place, "", 0);
+    const static_variable *earlier = t4_ptx_find(&module->statics, place, "", 0);
     if (earlier) {
-        *symbol = *earlier;
-        if (ptx_accept(reader, "=") && ptx_sees(reader, "{"))
-            t4_ptx_skip_braces(reader);
-        while (!ptx_sees(reader, ";") && !ptx_sees(reader, ","))
-            t4_ptx_advance(reader);
+        *symbol = earlier->symbol;
+        reader->token = earlier->after;
         return;
     }
     reader->arena = &module->arena;
     t4_ptx_define(reader, module, symbol);
-    ptx_symbol *kept = t4_ptx_take(reader, reader->arena, sizeof *kept);
-    *kept = *symbol;
+    static_variable *kept = t4_ptx_take(reader, reader->arena, sizeof *kept);
+    *kept = (static_variable){*symbol, reader->token};
     t4_ptx_put(reader, &module->statics, place, "", 0, kept);
     reader->arena = &decoder->scratch;
 }

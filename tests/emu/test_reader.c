@@ -111,6 +111,24 @@ START_TEST(another_kernels_texture_does_not_matter)
 }
 END_TEST
 
+/* A body is read again by t4_emu_validate, which passes over the variables that it defined. */
+START_TEST(a_body_reads_the_same_twice)
+{
+    t4_error error;
+    const char *good = HEADER ".func f { .const .u32 a[2] = {1, 2}, b = 3; } .entry k { call f; }";
+    ASSERT_OK(read_all(good, strlen(good), "k", &error));
+
+    t4_emu *emu;
+    t4_emu_module *module;
+    const char *bad = HEADER ".entry k { .global .u32 a }";
+    ASSERT_OK(t4_emu_create(NULL, &emu, &error));
+    ASSERT_OK(t4_emu_load(emu, "bad.ptx", bad, strlen(bad), &module, &error));
+    for (int time = 0; time < 2; time++)
+        ASSERT_FAILS(t4_emu_validate(emu, module, &error), T4_ERR_INPUT, "expected ';'");
+    t4_emu_destroy(emu);
+}
+END_TEST
+
 START_TEST(nesting_has_a_limit)
 {
     static char deep[100001];
@@ -149,6 +167,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, bad_instructions_are_named);
     tcase_add_test(tests, bad_files_are_named);
     tcase_add_test(tests, another_kernels_texture_does_not_matter);
+    tcase_add_test(tests, a_body_reads_the_same_twice);
     tcase_add_test(tests, nesting_has_a_limit);
     tcase_add_test(tests, rare_syntax_runs);
     tcase_add_test(tests, every_truncation_is_refused);
