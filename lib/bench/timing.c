@@ -13,6 +13,7 @@ enum {
     SLOW_SAMPLES = 3
 };
 #define GRAPH_US 1000.0 /* long enough to hide a replay's own cost */
+#define LONG_US 2000.0  /* one call is then a graph, and the other variants evict its weights */
 #define SLOW_US 20000.0
 
 typedef struct replay {
@@ -76,7 +77,7 @@ static t4_status prepare(t4_bench *bench, const t4_variant *variant, replay *int
     into->samples = bench->options->samples ? bench->options->samples
                     : us > SLOW_US          ? SLOW_SAMPLES
                                             : DEFAULT_SAMPLES;
-    if (us > SLOW_US)
+    if (us > LONG_US)
         return T4_OK;
     into->calls = t4_round_up((int64_t)ceil(GRAPH_US / fmax(us - 5, 2)), t4_max(1, variant->turns));
     return capture(bench, variant, into, error);

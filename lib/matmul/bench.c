@@ -136,7 +136,7 @@ static t4_status sustain_policies(const cell *at, int64_t m, t4_error *error)
                     {"cap_25", 25, false},
                     {"cap_50", 50, false},
                     {"cap_100", 100, false},
-                    {"plain_grid", 100, true}};
+                    {"plain_grid", 0, true}};
     for (size_t i = 0; i < T4_COUNT(policies); i++) {
         t4_matmul_job job = {&at->layer,
                              {.m = m,
@@ -183,7 +183,14 @@ static t4_status check_dequant(const cell *at, t4_error *error)
     return status;
 }
 
-/* The floor is a device copy that moves as many bytes. */
+static t4_status copy_by_driver(t4_bench *bench, const void *context, int64_t turn, t4_error *error)
+{
+    const t4_stream_job *job = context;
+    return T4_CU(cuMemcpyDtoDAsync, error, t4_copy_at(job->to, turn), t4_copy_at(job->from, turn),
+                 job->bytes, bench->workspace.stream);
+}
+
+/* The floor is the faster of two device copies that move as many bytes. */
 static t4_status time_dequant(cell *at, t4_error *error)
 {
     T4_TRY(check_dequant(at, error));
@@ -197,14 +204,17 @@ static t4_status time_dequant(cell *at, t4_error *error)
         status = t4_device_fill(at->bench->device, source.first, 0x5a,
                                 source.stride * (size_t)source.count, error);
     t4_variant variants[] = {{.call = t4_bench_copy, .context = &copy, .turns = source.count},
+                             {.call = copy_by_driver, .context = &copy, .turns = source.count},
                              {.call = run_dequant, .context = at, .turns = at->layer.packed.count}};
     if (status == T4_OK)
         status = t4_bench_time(at->bench, variants, T4_COUNT(variants), error);
     t4_device_free(at->bench->device, source.first);
     T4_TRY(status);
-    result.floor_us = variants[0].timing.median_us;
-    report(at, result, "floor", &variants[0].timing);
-    report(at, result, "auto", &variants[1].timing);
+    const t4_timing *floor =
+        &variants[variants[1].timing.median_us < variants[0].timing.median_us].timing;
+    result.floor_us = floor->median_us;
+    report(at, result, "floor", floor);
+    report(at, result, "auto", &variants[2].timing);
     return T4_OK;
 }
 

@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/util.h"
 #include "lib/matmul/generate.h"
 #include "lib/matmul/pack.h"
+#include "lib/weights.h"
 
 t4_status t4_bench_layer_create(t4_bench *bench, t4_format format, int64_t n, int64_t k,
                                 int64_t rows, t4_bench_layer *layer, t4_error *error)
@@ -88,36 +88,43 @@ t4_status t4_bench_compare(t4_bench *bench, const char *name, const void *wanted
     return status;
 }
 
-static t4_status check_bits(t4_bench *bench, const t4_matmul_job *job, t4_error *error)
+enum {
+    CHECKED_ROWS = 8,
+    CHECKED_OUTPUTS = 512
+};
+
+/* Some rows of a typical layer, whose arrays all have as many elements for each row. */
+static t4_weights rows_of(const t4_weights *weights, int64_t first, int64_t count)
 {
-    enum {
-        END_ROWS = 8
-    };
+    t4_weights part = *weights;
+    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
+    t4_weights_list_arrays(&part, false, arrays);
+    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++)
+        if (*array->data)
+            *array->data = (const uint8_t *)*array->data +
+                           array->count / (size_t)part.n * (size_t)first * array->element_size;
+    part.n = count;
+    return part;
+}
+
+static t4_status check_corner(t4_bench *bench, const t4_matmul_job *job, bool bottom, bool right,
+                              t4_error *error)
+{
     const t4_bench_layer *layer = job->layer;
     int64_t m = job->options.m, n = layer->weights.n;
-    int64_t top = t4_min(m, END_ROWS), bottom = t4_min(m - top, END_ROWS);
-    size_t row_bytes = (size_t)layer->weights.k * t4_dtype_size(job->options.x_dtype);
-    uint8_t *x = malloc(2 * END_ROWS * row_bytes);
-    uint16_t *y = malloc(2 * END_ROWS * (size_t)n * sizeof *y);
-    t4_status status = x && y ? T4_OK : T4_NO_MEMORY(error, "a benchmark's check");
-    if (status == T4_OK) {
-        memcpy(x, layer->host_x, (size_t)top * row_bytes);
-        memcpy(x + (size_t)top * row_bytes,
-               (uint8_t *)layer->host_x + (size_t)(m - bottom) * row_bytes,
-               (size_t)bottom * row_bytes);
-        status =
-            t4_matmul_run_twin(&layer->weights, &layer->shape, &job->options,
-                               &bench->device->target, top + bottom, x, y, &(uint32_t){0}, error);
-    }
-    if (status == T4_OK)
-        status = t4_bench_compare(bench, "y", y, layer->y, top * n, error);
-    if (status == T4_OK)
-        status =
-            t4_bench_compare(bench, "y's last rows", y + top * n,
-                             layer->y + (size_t)((m - bottom) * n) * sizeof *y, bottom * n, error);
-    free(x);
-    free(y);
-    return status;
+    int64_t rows = t4_min(m, CHECKED_ROWS), outputs = t4_min(n, CHECKED_OUTPUTS);
+    int64_t top = bottom ? m - rows : 0, left = right ? n - outputs : 0;
+    t4_weights part = rows_of(&layer->weights, left, outputs);
+    const uint8_t *x = (const uint8_t *)layer->host_x +
+                       (size_t)(top * part.k) * t4_dtype_size(job->options.x_dtype);
+    uint16_t y[CHECKED_ROWS * CHECKED_OUTPUTS];
+    T4_TRY(t4_matmul_run_twin(&part, &layer->shape, &job->options, &bench->device->target, rows, x,
+                              y, &(uint32_t){0}, error));
+    for (int64_t row = 0; row < rows; row++)
+        T4_TRY(t4_bench_compare(bench, "y", y + row * outputs,
+                                layer->y + (size_t)((top + row) * n + left) * sizeof *y, outputs,
+                                error));
+    return T4_OK;
 }
 
 t4_status t4_matmul_variant(t4_bench *bench, const t4_matmul_job *job, t4_variant *variant,
@@ -133,7 +140,8 @@ t4_status t4_matmul_variant(t4_bench *bench, const t4_matmul_job *job, t4_varian
     T4_TRY(t4_device_fill(bench->device, layer->y, 0xff,
                           (size_t)(job->options.m * layer->weights.n) * sizeof(uint16_t), error));
     T4_TRY(run_job(bench, job, 0, error));
-    status = check_bits(bench, job, error);
+    for (int corner = 0; corner < 4 && status == T4_OK; corner++)
+        status = check_corner(bench, job, corner / 2, corner % 2, error);
     if (status != T4_OK)
         t4_error_prefix(error, "matmul %s m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " path=%s",
                         t4_format_name(layer->weights.format), job->options.m, layer->weights.n,

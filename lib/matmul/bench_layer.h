@@ -30,8 +30,8 @@ typedef struct t4_matmul_job {
     t4_matmul_options options;
 } t4_matmul_job;
 
-/* Makes a job's variant, once its bits have matched the twin's. Up to 16 rows are all compared;
- * of more, the first 8 and the last 8. */
+/* Makes a job's variant, once the four corners of its output, 8 rows by 512 outputs each, have
+ * matched the twin's bits. */
 t4_status t4_matmul_variant(t4_bench *bench, const t4_matmul_job *job, t4_variant *variant,
                             t4_error *error);
 

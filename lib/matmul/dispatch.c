@@ -31,8 +31,9 @@ static const t4_dispatch turing = {{
     {{0, 0, 0, 0}, {1, 1, 0, 0}, {4, 4, 4, 4}},
 }};
 
+/* From `t4 bench --calibrate` on an H100. */
 static const t4_dispatch hopper = {{
-    {{0, 0, 0, 0}, {1, 1, 0, 0}, {4, 4, 4, 4}},
+    {{0, 0, 0, 0}, {1, 0, 0, 0}, {4, 4, 1, 1}},
     {{0, 0, 0, 0}, {1, 1, 0, 0}, {4, 4, 4, 4}},
 }};
 
