@@ -2,6 +2,7 @@
 #ifndef T4_BASE_UTIL_H
 #define T4_BASE_UTIL_H
 
+#include <assert.h>
 #include <stdint.h>
 
 #define T4_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -18,6 +19,7 @@ static inline int64_t t4_max(int64_t a, int64_t b)
 
 static inline int64_t t4_ceil_div(int64_t a, int64_t b)
 {
+    assert(b > 0);
     return a / b + (a % b != 0);
 }
 

@@ -111,11 +111,13 @@ static void k_quant_row(const t4_weights *weights, int64_t n, float *row)
 {
     for (int64_t k = 0, i = n * weights->k; k < weights->k; k++, i++) {
         float scale = weights->scales[i / T4_SUPER_BLOCK];
-        if (weights->format == T4_FORMAT_Q4_K)
-            row[k] = scale * weights->scale_codes[i / 32] * weights->codes[i] -
-                     weights->mins[i / T4_SUPER_BLOCK] * weights->min_codes[i / 32];
-        else
-            row[k] = scale * (int8_t)weights->scale_codes[i / 16] * (weights->codes[i] - 32);
+        int64_t group = i / (weights->format == T4_FORMAT_Q4_K ? 32 : 16);
+        if (weights->format == T4_FORMAT_Q4_K) {
+            float min = weights->mins[i / T4_SUPER_BLOCK];
+            row[k] = scale * weights->scale_codes[group] * weights->codes[i] - min * weights->min_codes[group];
+        } else {
+            row[k] = scale * (int8_t)weights->scale_codes[group] * (weights->codes[i] - 32);
+        }
     }
 }
 

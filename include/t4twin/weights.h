@@ -43,6 +43,7 @@ enum {
  * The scales and mins of Q4_K and Q6_K are f16 values. */
 typedef struct t4_weights {
     t4_format format;
+    float scale_offset;
     int64_t n;
     int64_t k;
     int64_t group_size;
@@ -52,7 +53,6 @@ typedef struct t4_weights {
     const int32_t *group_index; /* [K]: each input's group (act-order); NULL for k / group_size */
     const uint8_t *scale_codes;
     const float *scale_map;
-    float scale_offset;
     const float *mins;
     const uint8_t *min_codes;
     const float *bias; /* [N], or NULL */

@@ -1,4 +1,5 @@
 /* Putting inputs in the order of their groups, so that each packed group is one run of columns. */
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,6 +42,7 @@ static int64_t place(const t4_packer *packer, const uint64_t *keys, int64_t padd
 
 static int32_t *minus_ones(int64_t count)
 {
+    assert(count > 0);
     int32_t *array = malloc((size_t)count * sizeof *array);
     return array ? memset(array, 0xff, (size_t)count * sizeof *array) : NULL;
 }

@@ -21,13 +21,19 @@ static char *find(char *from, const char *text)
     return found;
 }
 
+static void overwrite(char *at, const char *text)
+{
+    while (*text)
+        *at++ = *text++;
+}
+
 /* Swaps two runs of text, the first of which ends before the second begins. */
 static void swap_text(char *first, size_t first_length, char *second, size_t second_length)
 {
     const char *swapped = test_format("%.*s%.*s%.*s", (int)second_length, second,
                                       (int)(second - first - first_length), first + first_length,
                                       (int)first_length, first);
-    memmove(first, swapped, strlen(swapped));
+    overwrite(first, swapped);
 }
 
 static void plant_nothing(char *ptx)
@@ -63,7 +69,7 @@ static char *trade_factors(char *first)
                                       (int)(second - between), between, a[0], b[1], b[2], a[3],
                                       b[0], a[1], a[2], b[3]);
     ck_assert_int_eq(strlen(changed), end - first);
-    memmove(first, changed, strlen(changed));
+    overwrite(first, changed);
     return end;
 }
 
