@@ -114,7 +114,8 @@ static void k_quant_row(const t4_weights *weights, int64_t n, float *row)
         int64_t group = i / (weights->format == T4_FORMAT_Q4_K ? 32 : 16);
         if (weights->format == T4_FORMAT_Q4_K) {
             float min = weights->mins[i / T4_SUPER_BLOCK];
-            row[k] = scale * weights->scale_codes[group] * weights->codes[i] - min * weights->min_codes[group];
+            row[k] = scale * weights->scale_codes[group] * weights->codes[i] -
+                     min * weights->min_codes[group];
         } else {
             row[k] = scale * (int8_t)weights->scale_codes[group] * (weights->codes[i] - 32);
         }

@@ -20,12 +20,15 @@ KERNEL(WARP, 1) copy(u64 in, u64 out)
 
 KERNEL(WARP, 1) lop3_unsigned(u64 in, u64 out)
 {
-    study(in, out, [](u32 word, u32 zero, int pair) { return UnsignedCodes<4>::values({word}, zero, 0, pair); });
+    study(in, out, [](u32 word, u32 zero, int pair) {
+        return UnsignedCodes<4>::values({word}, zero, 0, pair);
+    });
 }
 
 KERNEL(WARP, 1) lop3_signed(u64 in, u64 out)
 {
-    study(in, out, [](u32 word, u32, int pair) { return SignedCodes<4>::values({word}, 0, 0, pair); });
+    study(in, out,
+          [](u32 word, u32, int pair) { return SignedCodes<4>::values({word}, 0, 0, pair); });
 }
 
 DEVICE u16 extract_and_convert(u32 word, u32 zero, int nibble)
@@ -40,6 +43,7 @@ DEVICE u16 extract_and_convert(u32 word, u32 zero, int nibble)
 KERNEL(WARP, 1) bfe_cvt(u64 in, u64 out)
 {
     study(in, out, [](u32 word, u32 zero, int pair) {
-        return pair_of(extract_and_convert(word, zero, 2 * pair), extract_and_convert(word, zero, 2 * pair + 1));
+        return pair_of(extract_and_convert(word, zero, 2 * pair),
+                       extract_and_convert(word, zero, 2 * pair + 1));
     });
 }

@@ -18,8 +18,9 @@ START_TEST(the_last_block_of_more_than_2_to_the_31_weights_is_right)
     };
     t4_error error;
     t4_device *device = gpu();
-    t4_weights weights =
-        generated_layer((t4_layer_recipe){_i ? T4_FORMAT_NF4 : T4_FORMAT_U4, N, K, .unusual = _i, .typical = true}, 1);
+    t4_weights weights = generated_layer(
+        (t4_layer_recipe){_i ? T4_FORMAT_NF4 : T4_FORMAT_U4, N, K, .unusual = _i, .typical = true},
+        1);
     t4_matmul_options options = {.m = 2, .y_dtype = T4_F32, .path = T4_PATH_MMA};
     const void *x = drawn_values(T4_VALUES_NORMAL, T4_F16, 2 * weights.k, 1);
     t4_device *ref = device_with((t4_device_options){.arch = t4_device_describe(device).arch});

@@ -65,8 +65,8 @@ END_TEST
 START_TEST(one_hot_rows_return_the_weights)
 {
     for (int variant = 0; variant < 4; variant++) {
-        t4_weights weights =
-            generated_layer((t4_layer_recipe){(t4_format)_i, 5, 160, .unusual = variant / 2, .typical = true}, 1);
+        t4_weights weights = generated_layer(
+            (t4_layer_recipe){(t4_format)_i, 5, 160, .unusual = variant / 2, .typical = true}, 1);
         uint16_t *x = sample_memory(weights.k * weights.k, sizeof *x);
         for (int64_t k = 0; k < weights.k; k++)
             x[k * weights.k + k] = 0x3c00;
