@@ -121,7 +121,7 @@ static t4_status inspect_program(const char *path, linkage *found, t4_error *err
     return T4_OK;
 }
 
-/* Beside the command in the build folder, or where `make install` puts it. */
+/* Beside the command, as in the build folder; or under lib/ if the command is in a bin/. */
 static t4_status find_runtimes(char folder[PATH_MAX], t4_error *error)
 {
     static const char *const places[] = {"cudart", "../lib/t4twin/cudart"};
