@@ -57,6 +57,15 @@ t4_status t4_json_decode(const char *name, const uint8_t *bytes, size_t size, ch
     return T4_OK;
 }
 
+static size_t non_finite_length(const char *at)
+{
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if (strncmp(at, words[i], strlen(words[i])) == 0)
+            return strlen(words[i]);
+    return 0;
+}
+
 /* Python writes these for floats, as Mamba's configs show. No setting that we read has one. */
 static void blank_non_finite(char *text)
 {
@@ -66,9 +75,13 @@ static void blank_non_finite(char *text)
             at++;
         } else if (*at == '"') {
             quoted = !quoted;
-        } else if (!quoted && (strncmp(at, "NaN", 3) == 0 || strncmp(at, "Infinity", 8) == 0)) {
-            memset(at, ' ', *at == 'N' ? 3 : 8);
-            *at = '0';
+        } else if (!quoted) {
+            size_t length = non_finite_length(at);
+            if (length) {
+                memset(at, ' ', length);
+                at[0] = at[1] = '"';
+                at += length - 1;
+            }
         }
     }
 }

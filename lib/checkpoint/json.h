@@ -13,7 +13,8 @@
 t4_status t4_json_decode(const char *name, const uint8_t *bytes, size_t size, char **text,
                          t4_error *error);
 
-/* Parses an object. Every number becomes a real, and Python's NaN and Infinity become 0. */
+/* Parses an object. Every number becomes a real, and Python's NaN and Infinity become "", which is
+ * refused wherever a number is needed. */
 t4_status t4_json_parse(const char *name, const uint8_t *bytes, size_t size, json_t **object,
                         t4_error *error);
 t4_status t4_json_read(const char *path, json_t **object, t4_error *error);

@@ -112,6 +112,9 @@ START_TEST(a_dispatch_table_survives_its_file)
     ASSERT_OK(t4_dispatch_write(path, &table, "a \"card\"", &error));
     ASSERT_OK(t4_dispatch_read(path, &read, &error));
     ck_assert_mem_eq(read, &table, sizeof table);
+    test_run("sed '0,/^    [0-9]*,/s//NaN,/' %s >%s.nan", path, path);
+    ASSERT_FAILS(t4_dispatch_read(test_format("%s.nan", path), &read, &error), T4_ERR_INPUT,
+                 "simt_up_to_m.scaled.f16 must be");
     test_run("sed -i 's/\"version\": 1/\"version\": 2/' %s", path);
     ASSERT_FAILS(t4_dispatch_read(path, &read, &error), T4_ERR_INPUT, "\"version\" is not 1");
     test_run("sed -i 's/\"version\": 2/\"version\": 1/; s/bf16/b16/' %s", path);
