@@ -14,8 +14,13 @@
 #define KERNEL(threads, blocks_per_sm)                                                             \
     extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
 #define UNROLL _Pragma("unroll")
-#define UNROLL_BY_4 _Pragma("unroll 4")
 #define NO_UNROLL _Pragma("unroll 1")
+/* clang cannot unroll a loop of unknown length around inline assembly, and warns. */
+#ifdef __NVCC__
+#define UNROLL_BY_4 _Pragma("unroll 4")
+#else
+#define UNROLL_BY_4
+#endif
 
 extern __shared__ __attribute__((aligned(128))) unsigned char dynamic_shared[];
 
@@ -306,13 +311,6 @@ DEVICE void sync_block()
 DEVICE void sync_warp()
 {
     asm volatile("bar.warp.sync -1;" ::: "memory");
-}
-
-/* A barrier among `Threads` of the block's threads. */
-template <u32 Threads>
-DEVICE void sync_group(u32 barrier)
-{
-    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
 }
 
 /* A barrier that also tells every thread whether any of them passed true. */

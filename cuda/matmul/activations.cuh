@@ -73,8 +73,8 @@ struct Activations<Shape, Round, false> {
 };
 
 /* Larger batches: the warps of one way form a team. It loads a round of x into registers, then
- * into one of its two shared stages, with one barrier a round. Each team has a barrier of its own,
- * so one team's arithmetic fills another's waits.
+ * into one of its two shared stages, with one barrier a round. A barrier for each team is 5% faster
+ * on Hopper, but compute-sanitizer then reports races at the block's next barrier.
  *
  * A stage is [step][row][8 octets]. Odd rows swap neighbouring octets, so that the two rows which
  * a quarter of a warp reads fall in different banks. */
@@ -143,7 +143,7 @@ struct Activations<Shape, Round, true> {
 
     DEVICE void share() const
     {
-        sync_group<THREADS>(1 + work.way);
+        sync_block();
     }
 
     DEVICE Words<4> fragment(int set, int slot, int half, int index) const

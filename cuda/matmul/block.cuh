@@ -44,6 +44,7 @@ struct Work {
     u32 first_tile;
     u32 first_step; /* of this warp's chain */
     u32 end_step;
+    u32 loop_end; /* later, if the chain is short and other warps need it at their barriers */
 };
 
 template <class Shape>
@@ -77,5 +78,10 @@ DEVICE Work locate(const t4_matmul_params &p, u32 item)
     work.first_tile = tile_n * Shape::WARPS_N;
     work.first_step = (work.split * Shape::ways() + work.way) * p.chain_steps;
     work.end_step = smaller(work.first_step + p.chain_steps, p.w.steps);
+    work.loop_end = work.end_step;
+    if (Shape::WAYS > 1)
+        work.loop_end =
+            work.first_step +
+            smaller(p.chain_steps, p.w.steps - work.split * Shape::WAYS * p.chain_steps);
     return work;
 }

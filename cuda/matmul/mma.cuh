@@ -29,6 +29,8 @@ struct Mma {
 
     DEVICE void fetch(int set, u32 step)
     {
+        if (Shape::WAYS > 1)
+            step = smaller(step, p.w.steps - ROUND);
         UNROLL
         for (int slot = 0; slot < ROUND; slot++)
             tile.fetch(format, p.w, step, slot, work.lane, steps[set][slot]);
@@ -64,9 +66,11 @@ struct Mma {
         }
     }
 
-    DEVICE void multiply(int set)
+    DEVICE void multiply(int set, u32 step)
     {
         x.share();
+        if (Shape::WAYS > 1 && step >= work.end_step)
+            return;
         UNROLL
         for (int octet = 0; octet < 2 * ROUND; octet++) {
             Words<4> a[T4_LANE_ROWS];

@@ -12,9 +12,9 @@
 template <class Shape, class Format>
 constexpr int ROUND_STEPS = Format::LIGHT ? Shape::ROUND : 1;
 
-/* A loop has fetch(set, step) and multiply(set). Its arrive(set) returns 0 once that set's loads
- * are done, in a way that the compiler cannot see through. Its clear(set) is only there to show
- * ptxas that the set's old values are dead, which frees their registers as they are used. */
+/* A loop has fetch(set, step) and multiply(set, step). Its arrive(set) returns 0 once that set's
+ * loads are done, in a way that the compiler cannot see through. Its clear(set) is only there to
+ * show ptxas that the set's old values are dead, which frees their registers as they are used. */
 template <class Loop>
 DEVICE bool run_round(Loop &loop, int set, u32 &step, u32 end)
 {
@@ -31,7 +31,7 @@ DEVICE bool run_round(Loop &loop, int set, u32 &step, u32 end)
         sync_warp();
         loop.clear(1 - set);
     }
-    loop.multiply(set);
+    loop.multiply(set, step - Loop::ROUND);
     return more;
 }
 
@@ -43,10 +43,10 @@ DEVICE void run_chain(Loop &loop, const Work &work, Meanwhile meanwhile)
     /* A chain beyond the last step is empty, and loads the first round only to avoid a branch. */
     loop.fetch(0, step < work.end_step ? step : 0);
     meanwhile();
-    if (step >= work.end_step)
+    if (step >= work.loop_end)
         return;
     NO_UNROLL
-    while (run_round(loop, 0, step, work.end_step) && run_round(loop, 1, step, work.end_step)) {
+    while (run_round(loop, 0, step, work.loop_end) && run_round(loop, 1, step, work.loop_end)) {
     }
 }
 

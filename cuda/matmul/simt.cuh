@@ -103,7 +103,7 @@ struct Simt {
         }
     }
 
-    DEVICE void multiply(int set)
+    DEVICE void multiply(int set, u32)
     {
         if (!AHEAD)
             tile.fetch(format, p.w, sets[set].step, 0, work.lane, sets[set].weights);
