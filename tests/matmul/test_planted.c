@@ -104,6 +104,11 @@ START_TEST(verify_catches_what_is_planted)
     t4_verify_totals totals = {0};
     ASSERT_OK(t4_verify_known(device, NULL, &options, &totals, &error));
     ASSERT_OK(t4_verify_generated(device, &options, &totals, &error));
+    /* A changed order moves last bits alone, so give that kernel's case more draws. */
+    options.op = "matmul";
+    options.case_count = 1;
+    for (options.seed = 2; options.seed < 20; options.seed++)
+        ASSERT_OK(t4_verify_generated(device, &options, &totals, &error));
     ck_assert_int_gt(totals.passed, 10);
     ck_assert_int_eq(totals.failed > 0, _i > 0);
     if (failure) {
