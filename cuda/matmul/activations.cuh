@@ -131,14 +131,14 @@ struct Activations<Shape, Round, true> {
             octets[i / PIECES][i % PIECES] = {};
     }
 
-    /* The stores do the waiting. */
+    /* The stores wait. With registers to spare, ptxas would put the next loads before them. */
     DEVICE u32 arrive(int set) const
     {
         u32 first = address(work.thread % THREADS / 8, work.thread % 8) + set * STAGE_BYTES;
         UNROLL
         for (int i = 0; i < Round * PIECES; i++)
             store_shared(first + X_STEP_BYTES * ROWS_APART * i, octets[i / PIECES][i % PIECES]);
-        return 0;
+        return Shape::ROWS == 64 ? zero_after(octets[0][0][0], p) : 0;
     }
 
     DEVICE void share() const
