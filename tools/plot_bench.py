@@ -13,7 +13,7 @@ from typing import Any
 FORMATS = {"u4": "#1f6fb2", "fp8": "#2a9d6a", "u3": "#c98a1b", "nf4": "#a24fa0"}
 LAYERS = [(14336, 4096), (4096, 14336), (28672, 8192)]
 TARGETS = {1: 1.35, 16: 1.6, 64: 1.8, 2048: 1.43}
-LEFT, BASE, UNIT, BAR, GAP = 40, 270, 70, 13, 14
+LEFT, BASE, UNIT, BAR, GAP = 40, 270, 62, 13, 14
 CELL = BAR * len(FORMATS) + GAP
 PANEL = CELL * len(TARGETS) + GAP
 WIDTH = LEFT + PANEL * len(LAYERS)
