@@ -16,8 +16,7 @@ _Static_assert((int)T4_KERNEL_F16 == T4_F16 && (int)T4_KERNEL_BF16 == T4_BF16 &&
 #define PATH_OF_Mma T4_PATH_MMA
 #define TILING(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)              \
     {"matmul_" #name, PATH_OF_##engine, rows, warps_n, ways, round, pass, threads, blocks},
-const t4_tiling t4_tilings[] = {T4_TILINGS(TILING)};
-const int t4_tiling_count = T4_COUNT(t4_tilings);
+static const t4_tiling tilings[] = {T4_TILINGS(TILING)};
 
 /* A 70 W card slows its clock under load, so all but decode run few, large warps. */
 static int occupancy_cap(const t4_matmul_options *options)
@@ -30,7 +29,7 @@ static int occupancy_cap(const t4_matmul_options *options)
 const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path, int ways)
 {
     const t4_tiling *chosen = NULL;
-    for (const t4_tiling *tiling = t4_tilings; tiling < t4_tilings + t4_tiling_count; tiling++) {
+    for (const t4_tiling *tiling = tilings; tiling < tilings + T4_COUNT(tilings); tiling++) {
         if (tiling->path != path || (tiling->ways && tiling->ways != ways))
             continue;
         chosen = tiling;

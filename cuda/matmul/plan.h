@@ -23,9 +23,6 @@ typedef struct t4_tiling {
     int rows, warps_n, ways, round, pass, threads, blocks;
 } t4_tiling;
 
-extern const t4_tiling t4_tilings[];
-extern const int t4_tiling_count;
-
 /* How one call is spread over the GPU. The contract dictates the ways and the splits. */
 typedef struct t4_matmul_grid {
     const t4_tiling *tiling;
