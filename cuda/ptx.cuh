@@ -371,4 +371,11 @@ DEVICE void mma_m16n8k8(float (&c)[4], f16x2 a_top, f16x2 a_bottom, f16x2 b)
                  : "r"(a_top), "r"(a_bottom), "r"(b));
 }
 
+/* Lane 4 g + t holds columns 2 t and 2 t + 1 of row g, before and after. */
+DEVICE f16x2 transpose_8x8(f16x2 pair)
+{
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 } // namespace ptx

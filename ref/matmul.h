@@ -75,6 +75,22 @@ bool t4_ref_matmul_simt(const t4_ref_matmul_call *call, const t4_ref_columns *co
 bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *columns,
                        uint32_t *flags);
 
+/* The MMA path on any matrix, in place of the call's weights. */
+typedef struct t4_ref_row {
+    int exponent;
+    float bias;
+} t4_ref_row;
+
+typedef struct t4_ref_matrix {
+    int64_t n, k;
+    const t4_ref_columns *columns;
+    const void *source;
+    t4_ref_row (*read_row)(const void *source, int64_t n, float *values);
+} t4_ref_matrix;
+
+bool t4_ref_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix,
+                            uint32_t *flags);
+
 static inline float t4_ref_bias(const t4_weights *weights, int64_t n)
 {
     return weights->bias ? weights->bias[n] + 0.0f : 0.0f;

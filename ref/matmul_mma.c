@@ -61,27 +61,27 @@ static uint16_t truncate_to_f16(double value)
     return nearest - (fabs((double)t4_f16_to_f32(nearest)) > fabs(value));
 }
 
-static int activation_exponent(const t4_ref_matmul_call *call, int64_t m)
+static int activation_exponent(const t4_ref_matmul_call *call, int64_t inputs, int64_t m)
 {
     float largest = 0;
-    for (int64_t k = 0; k < call->weights->k; k++) {
-        float value = t4_ref_load(call->x, call->x_dtype, m * call->weights->k + k);
+    for (int64_t k = 0; k < inputs; k++) {
+        float value = t4_ref_load(call->x, call->x_dtype, m * inputs + k);
         largest = isfinite(value) ? fmaxf(largest, fabsf(value)) : largest;
     }
     return call->x_dtype == T4_F16 ? 0 : exponent_to_fit(largest, 15, -126);
 }
 
-static uint32_t cut_row(const t4_ref_matmul_call *call, const t4_ref_columns *columns, int64_t m,
+static uint32_t cut_row(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix, int64_t m,
                         const activations *x)
 {
+    const t4_ref_columns *columns = matrix->columns;
     uint32_t flags = 0;
-    x->exponents[m] = activation_exponent(call, m);
+    x->exponents[m] = activation_exponent(call, matrix->k, m);
     uint16_t *block = x->values + m / ROWS * x->planes * x->block_size;
     for (int64_t column = 0; column < 64 * columns->steps; column++) {
         if (columns->inputs[column] < 0)
             continue;
-        double rest =
-            t4_ref_load(call->x, call->x_dtype, m * call->weights->k + columns->inputs[column]);
+        double rest = t4_ref_load(call->x, call->x_dtype, m * matrix->k + columns->inputs[column]);
         rest *= power_of_two(-x->exponents[m]);
         for (int plane = 0; plane < x->planes; plane++) {
             uint16_t part = truncate_to_f16(rest);
@@ -123,20 +123,19 @@ static void add_splits(const t4_ref_matmul_call *call, int64_t steps, const uint
 }
 
 /* Outputs `first` to `first` + 15 of every row. `w` and `v` are work space. */
-static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_columns *columns,
+static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix,
                                const activations *x, int64_t first, float *w, uint16_t *v)
 {
-    const t4_weights *weights = call->weights;
-    int64_t count = t4_min(OUTPUTS, weights->n - first);
-    int exponents[OUTPUTS];
+    const t4_ref_columns *columns = matrix->columns;
+    int64_t count = t4_min(OUTPUTS, matrix->n - first);
+    t4_ref_row rows[OUTPUTS];
     bool lost_bits = false;
     for (int64_t i = 0; i < count; i++) {
-        exponents[i] = t4_ref_row_exponent(weights, first + i);
-        t4_ref_weight_row(weights, first + i, w);
+        rows[i] = matrix->read_row(matrix->source, first + i, w);
         for (int64_t column = 0; column < 64 * columns->steps; column++)
             if (columns->inputs[column] >= 0)
                 v[operand_index(column, i, OUTPUTS)] =
-                    t4_ref_mma_weight(w[columns->inputs[column]], exponents[i], &lost_bits);
+                    t4_ref_mma_weight(w[columns->inputs[column]], rows[i].exponent, &lost_bits);
     }
     uint32_t flags = lost_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0;
     for (int64_t top = 0; top < call->m; top += ROWS) {
@@ -144,18 +143,18 @@ static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_colu
         add_splits(call, columns->steps, v, x, top / ROWS, total);
         for (int64_t i = 0; i < count; i++)
             for (int64_t m = top; m < t4_min(top + ROWS, call->m); m++) {
-                float y = fmaf(total[ROWS * i + m - top] * power_of_two(exponents[i]),
-                               power_of_two(x->exponents[m]), t4_ref_bias(weights, first + i));
-                flags |= t4_ref_store_output(call->y, call->y_dtype, m * weights->n + first + i, y);
+                float y = fmaf(total[ROWS * i + m - top] * power_of_two(rows[i].exponent),
+                               power_of_two(x->exponents[m]), rows[i].bias);
+                flags |= t4_ref_store_output(call->y, call->y_dtype, m * matrix->n + first + i, y);
             }
     }
     return flags;
 }
 
-bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *columns,
-                       uint32_t *flags)
+bool t4_ref_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix,
+                            uint32_t *flags)
 {
-    const t4_weights *weights = call->weights;
+    const t4_ref_columns *columns = matrix->columns;
     activations x = {.planes = call->x_dtype == T4_F32 ? 3 : 1,
                      .block_size = 64 * columns->steps * ROWS};
     x.values =
@@ -163,20 +162,18 @@ bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *col
     x.exponents = calloc((size_t)call->m, sizeof *x.exponents);
     uint32_t raised = 0;
     bool failed = false;
-#pragma omp parallel reduction(|                                                                   \
-                               : raised,                                                           \
-                                 failed) if (call->m * weights->k > (1 << 20) / weights->n)
+#pragma omp parallel reduction(| : raised, failed) if (call->m * matrix->k > (1 << 20) / matrix->n)
     {
         bool shared_ready = x.values && x.exponents;
-        float *w = malloc((size_t)weights->k * sizeof *w);
+        float *w = malloc((size_t)matrix->k * sizeof *w);
         uint16_t *v = calloc((size_t)(64 * columns->steps * OUTPUTS), sizeof *v);
         failed = !shared_ready || !w || !v;
 #pragma omp for
         for (int64_t m = 0; m < call->m; m++)
-            raised |= shared_ready ? cut_row(call, columns, m, &x) : 0;
+            raised |= shared_ready ? cut_row(call, matrix, m, &x) : 0;
 #pragma omp for
-        for (int64_t first = 0; first < weights->n; first += OUTPUTS)
-            raised |= failed ? 0 : output_columns(call, columns, &x, first, w, v);
+        for (int64_t first = 0; first < matrix->n; first += OUTPUTS)
+            raised |= failed ? 0 : output_columns(call, matrix, &x, first, w, v);
         free(w);
         free(v);
     }
@@ -184,4 +181,18 @@ bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *col
     free(x.exponents);
     *flags |= raised;
     return !failed;
+}
+
+static t4_ref_row read_layer_row(const void *source, int64_t n, float *values)
+{
+    t4_ref_weight_row(source, n, values);
+    return (t4_ref_row){t4_ref_row_exponent(source, n), t4_ref_bias(source, n)};
+}
+
+bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *columns,
+                       uint32_t *flags)
+{
+    t4_ref_matrix matrix = {call->weights->n, call->weights->k, columns, call->weights,
+                            read_layer_row};
+    return t4_ref_multiply_by_mma(call, &matrix, flags);
 }

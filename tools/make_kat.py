@@ -1,4 +1,4 @@
-"""Writes the known answers of dequant and matmul, from their contracts, in rational arithmetic.
+"""Writes the known answers of the quantised layers, from their contracts, in rational arithmetic.
 
 Usage: python3 tools/make_kat.py kat/ops
 """
@@ -341,6 +341,42 @@ def matmul_file(name: str, n: int, k: int, m: int, x_dtype: str) -> list[str]:
     return lines
 
 
+def backward_file(name: str, n: int, m: int) -> list[str]:
+    rng = random.Random(f"{name} backward")
+    k = 256 if name.endswith("_k") else 64
+    codes = [rng.randrange(min(1 << BITS[name], 0x7F)) for _ in range(n * k)]
+    layer = Layer(name, n, k, codes, rng)
+    dy = [[F16.nearest(Fraction(rng.gauss(0, 1))) for _ in range(n)] for _ in range(m)]
+    e = max(layer.row_exponent(row) for row in range(n))
+    steps = 2 * -(-n // 128)
+    rows = [
+        64 * step + 32 * (j // 4) + 8 * t + j % 4 + 4 * b
+        for step in range(steps)
+        for t in range(4)
+        for j in range(8)
+        for b in range(2)
+    ]
+
+    def total(arch: str, gradients: list[Fraction], column: int) -> Fraction:
+        zero = Fraction(0)
+        v = [
+            F16.nearest(layer.weight(i * k + column)[0] / TWO**e) if i < n else zero
+            for i in rows
+        ]
+        plane = [gradients[i] if i < n else zero for i in rows]
+        (chains,) = splits_of("mma", max(m, 17), steps)
+        return in_order(mma_chain(arch, v, [plane], chain) for chain in chains) * TWO**e
+
+    lines = ["op matmul_backward_input", *layer.lines(), f"m {m}", "dy_dtype f16"]
+    lines += [floats("dy", F16, (value for row in dy for value in row))]
+    lines += ["dtype f32", "expect.flags 0"]
+    for arch in ALIGNMENT_BITS:
+        dx = [total(arch, row, column) for row in dy for column in range(k)]
+        lines += ["", f"case {name}: n={n}, {arch}", f"arch {arch}"]
+        lines += [floats("expect.dx", F32, dx)]
+    return lines
+
+
 def main(folder: Path) -> None:
     files = {f"dequant_{name}": dequant_file(name) for name in BITS}
     files |= {f"matmul_{name}": matmul_file(name, 4, 256, 2, "f16") for name in BITS}
@@ -351,6 +387,15 @@ def main(folder: Path) -> None:
     files |= {
         f"matmul_u4_m{m}": matmul_file("u4", 1, 2304, m, "f16")
         for m in (1, 9, 17, 33, 193)
+    }
+    files |= {
+        f"backward_input_{name}": backward_file(name, n, m)
+        for name, n, m in [
+            ("u4", 136, 2),
+            ("nf4", 40, 1),
+            ("s3", 40, 1),
+            ("fp8", 12, 1),
+        ]
     }
     for name, lines in files.items():
         (folder / f"{name}.kat").write_text(

@@ -131,10 +131,15 @@ struct Activations<Shape, Round, true> {
             octets[i / PIECES][i % PIECES] = {};
     }
 
-    /* The stores wait. With registers to spare, ptxas would put the next loads before them. */
     DEVICE u32 arrive(int set) const
     {
-        u32 first = address(work.thread % THREADS / 8, work.thread % 8) + set * STAGE_BYTES;
+        return store_as(set, work.thread % 8);
+    }
+
+    /* The stores wait. With registers to spare, ptxas would put the next loads before them. */
+    DEVICE u32 store_as(int set, u32 octet) const
+    {
+        u32 first = address(work.thread % THREADS / 8, octet) + set * STAGE_BYTES;
         UNROLL
         for (int i = 0; i < Round * PIECES; i++)
             store_shared(first + X_STEP_BYTES * ROWS_APART * i, octets[i / PIECES][i % PIECES]);

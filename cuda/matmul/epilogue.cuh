@@ -13,7 +13,7 @@ DEVICE void add_to(Words<4> &total, const Words<4> &part)
         total[i] = as_bits(add(as_float(total[i]), as_float(part[i])));
 }
 
-template <class Shape, bool Normalised>
+template <class Shape, bool Normalised, bool OneExponent = false>
 struct Epilogue {
     const t4_matmul_params &p;
     Work work;
@@ -42,7 +42,8 @@ struct Epilogue {
     DEVICE void fetch_constants()
     {
         u32 n = first_output();
-        load_if(n < p.w.n && Normalised, p.w.exponents + n, exponents);
+        if (Normalised && !OneExponent)
+            load_if(n < p.w.n, p.w.exponents + n, exponents);
         load_if(n < p.w.n && p.w.bias, p.w.bias + 4 * (u64)n, bias);
     }
 
@@ -52,9 +53,11 @@ struct Epilogue {
         load_if(p.x_exponents != 0, p.x_exponents + 4 * (u64)m, x_exponent);
         float y[4];
         UNROLL
-        for (int i = 0; i < 4; i++)
-            y[i] = fused(mul(as_float(sums[i]), power_of_two(signed_byte(exponents[0], i))),
+        for (int i = 0; i < 4; i++) {
+            int exponent = OneExponent ? p.w.exponent : signed_byte(exponents[0], i);
+            y[i] = fused(mul(as_float(sums[i]), power_of_two(exponent)),
                          power_of_two((int)x_exponent[0]), as_float(bias[i]));
+        }
         output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), p.w.n % 4 == 0);
     }
 

@@ -7,6 +7,7 @@
 #include "cuda/matmul/mma.cuh"
 #include "cuda/matmul/simt.cuh"
 #include "cuda/matmul/tilings.h"
+#include "cuda/matmul/transposed.cuh"
 
 DEVICE u32 broadcast_from_first_thread(u32 value)
 {
@@ -20,15 +21,15 @@ DEVICE u32 broadcast_from_first_thread(u32 value)
 
 /* A grid smaller than the work is persistent: each block starts on its own item and takes further
  * ones from a counter. Every item draws one ticket, so the last draw returns the counter to 0. */
-template <template <class, class> class Engine, class Format, class Shape>
-DEVICE void run_matmul(const t4_matmul_params &p)
+template <template <class, class> class Engine, class Format, class Shape, class Params>
+DEVICE void run_matmul(const t4_matmul_params &p, const Params &engine_params)
 {
     using Loop = Engine<Format, Shape>;
     Format format(p.w, thread_index() % WARP);
     for (u32 item = block_index();;) {
         Work work = locate<Shape>(p, item);
-        Epilogue<Shape, Loop::NORMALISED> epilogue{p, work};
-        Loop loop(p, work, format);
+        Epilogue<Shape, Loop::NORMALISED, Loop::ONE_EXPONENT> epilogue{p, work};
+        Loop loop(engine_params, work, format);
         /* Short kernels cannot afford to wait for the bias at the end; long ones need the
          * registers. */
         constexpr bool fetch_early = Shape::ROWS <= 16 && Format::PRESCALED;
@@ -54,12 +55,20 @@ DEVICE void run_matmul(const t4_matmul_params &p)
 #define MATMUL_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)       \
     KERNEL(threads, ModuleFormat::LIGHT ? blocks : 1) matmul_##name(const t4_matmul_params p)      \
     {                                                                                              \
-        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass>>(p);       \
+        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass>>(p, p);    \
+    }
+
+#define BACKWARD_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)     \
+    KERNEL(threads, blocks) backward_##name(const t4_backward_params p)                            \
+    {                                                                                              \
+        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass>>(p.matmul, \
+                                                                                         p);       \
     }
 
 #define DEFINE_MODULE(...)                                                                         \
     using ModuleFormat = __VA_ARGS__;                                                              \
     T4_TILINGS(MATMUL_KERNEL)                                                                      \
+    T4_BACKWARD_TILINGS(BACKWARD_KERNEL)                                                           \
     KERNEL(T4_DEQUANT_THREADS, 4) dequant(const t4_dequant_params p)                               \
     {                                                                                              \
         run_dequant<ModuleFormat>(p);                                                              \

@@ -6,11 +6,73 @@
 #include "cuda/matmul/pipeline.cuh"
 #include "cuda/matmul/weights.cuh"
 
-template <class Format, class Shape>
-struct Mma {
-    static constexpr bool NORMALISED = true, SHORT_OF_REGISTERS = Shape::ROWS > 32;
-    static constexpr int ROUND = ROUND_STEPS<Shape, Format>;
+/* A warp's sums of 32 outputs for each of the block's rows. */
+template <class Shape>
+struct MmaSums {
     static constexpr int FRAGMENTS = Shape::ROWS / 8, HELD = Shape::HELD / 8;
+    /* [a lane's outputs 0-1 or 2-3][fragment of x][m16n8k8's c] */
+    float sums[2][FRAGMENTS][4] = {};
+
+    /* `a` is [output][instruction]. */
+    template <class X>
+    DEVICE void multiply_octet(const Words<4> (&a)[4], const X &x, int set, int slot, int half)
+    {
+        UNROLL
+        for (int first = 0; first < FRAGMENTS; first += HELD) {
+            Words<4> b[HELD];
+            UNROLL
+            for (int i = 0; i < HELD; i++)
+                b[i] = x.fragment(set, slot, half, first + i);
+            UNROLL
+            for (int pair = 0; pair < 4; pair++) {
+                UNROLL
+                for (int i = 0; i < 2 * HELD; i++)
+                    mma_m16n8k8(sums[i / HELD][first + i % HELD], a[i / HELD * 2][pair],
+                                a[i / HELD * 2 + 1][pair], b[i % HELD][pair]);
+            }
+        }
+    }
+
+    template <class Loop, class Meanwhile>
+    DEVICE void run_planes(Loop &loop, Meanwhile meanwhile)
+    {
+        NO_UNROLL
+        for (u32 planes_left = loop.p.planes;; loop.x.next_plane()) {
+            run_chain(loop, loop.work, meanwhile);
+            loop.x.finish();
+            if (--planes_left == 0)
+                return;
+            UNROLL
+            for (int i = 0; i < 8 * FRAGMENTS; i++) {
+                float &sum = sums[i / (4 * FRAGMENTS)][i / 4 % FRAGMENTS][i % 4];
+                sum = mul(sum, 1.0f / (1 << T4_PLANE_BITS));
+            }
+        }
+    }
+
+    /* c0 and c1 are one output for rows 2 t and 2 t + 1 of x; c2 and c3 are the next output.
+     * `arrange` turns a lane's four outputs into those of its quad. */
+    template <class Arrange>
+    DEVICE void deposit_quads(const Work &work, int pass, u32 quad, Arrange arrange) const
+    {
+        constexpr int count = Shape::PASS / 8;
+        UNROLL
+        for (int i = 0; i < 2 * count; i++) {
+            int fragment = pass * count + i / 2, odd = i % 2;
+            const float(&low)[4] = sums[0][fragment], (&high)[4] = sums[1][fragment];
+            u32 row = 8 * (i / 2) + 2 * (work.lane % 4) + odd;
+            store_shared<4>(Shape::sums_address(work.way, row, quad),
+                            arrange(Words<4>{as_bits(low[odd]), as_bits(low[2 + odd]),
+                                             as_bits(high[odd]), as_bits(high[2 + odd])}));
+        }
+    }
+};
+
+template <class Format, class Shape>
+struct Mma : MmaSums<Shape> {
+    static constexpr bool NORMALISED = true, ONE_EXPONENT = Format::PRESCALED,
+                          SHORT_OF_REGISTERS = Shape::ROWS > 32;
+    static constexpr int ROUND = ROUND_STEPS<Shape, Format>;
 
     const t4_matmul_params &p;
     const Work &work;
@@ -18,8 +80,6 @@ struct Mma {
     WeightTile<Format, true> tile;
     Activations<Shape, ROUND, Shape::WAYS != 0> x;
     Step<Format> steps[2][ROUND];
-    /* [a lane's rows 0-1 or 2-3][fragment of x][m16n8k8's c] */
-    float sums[2][FRAGMENTS][4] = {};
 
     DEVICE Mma(const t4_matmul_params &params, const Work &its_work, const Format &its_format)
         : p(params), work(its_work), format(its_format),
@@ -50,22 +110,6 @@ struct Mma {
         return x.arrive(set);
     }
 
-    DEVICE void multiply_fragments(const Words<4> (&a)[T4_LANE_ROWS], int set, int slot, int half,
-                                   int first)
-    {
-        Words<4> b[HELD];
-        UNROLL
-        for (int i = 0; i < HELD; i++)
-            b[i] = x.fragment(set, slot, half, first + i);
-        UNROLL
-        for (int pair = 0; pair < 4; pair++) {
-            UNROLL
-            for (int i = 0; i < 2 * HELD; i++)
-                mma_m16n8k8(sums[i / HELD][first + i % HELD], a[i / HELD * 2][pair],
-                            a[i / HELD * 2 + 1][pair], b[i % HELD][pair]);
-        }
-    }
-
     DEVICE void multiply(int set, u32 step)
     {
         x.share();
@@ -77,41 +121,19 @@ struct Mma {
             UNROLL
             for (int row = 0; row < T4_LANE_ROWS; row++)
                 a[row] = tile.row_f16(format, steps[set][octet / 2], octet % 2, row);
-            UNROLL
-            for (int first = 0; first < FRAGMENTS; first += HELD)
-                multiply_fragments(a, set, octet / 2, octet % 2, first);
+            this->multiply_octet(a, x, set, octet / 2, octet % 2);
         }
     }
 
     template <class Meanwhile>
     DEVICE void accumulate(Meanwhile meanwhile)
     {
-        NO_UNROLL
-        for (u32 planes_left = p.planes;; x.next_plane()) {
-            run_chain(*this, work, meanwhile);
-            x.finish();
-            if (--planes_left == 0)
-                return;
-            UNROLL
-            for (int i = 0; i < 8 * FRAGMENTS; i++) {
-                float &sum = sums[i / (4 * FRAGMENTS)][i / 4 % FRAGMENTS][i % 4];
-                sum = mul(sum, 1.0f / (1 << T4_PLANE_BITS));
-            }
-        }
+        this->run_planes(*this, meanwhile);
     }
 
-    /* c0 and c1 are one output for rows 2 t and 2 t + 1 of x; c2 and c3 are the next output. */
     DEVICE void deposit(const Work &work, int pass) const
     {
-        constexpr int count = Shape::PASS / 8;
-        UNROLL
-        for (int i = 0; i < 2 * count; i++) {
-            int fragment = pass * count + i / 2, odd = i % 2;
-            const float(&low)[4] = sums[0][fragment], (&high)[4] = sums[1][fragment];
-            u32 row = 8 * (i / 2) + 2 * (work.lane % 4) + odd;
-            store_shared<4>(Shape::sums_address(work.way, row, 8 * work.warp_n + work.lane / 4),
-                            {as_bits(low[odd]), as_bits(low[2 + odd]), as_bits(high[odd]),
-                             as_bits(high[2 + odd])});
-        }
+        this->deposit_quads(work, pass, 8 * work.warp_n + work.lane / 4,
+                            [](Words<4> outputs) { return outputs; });
     }
 };

@@ -48,6 +48,7 @@ typedef struct t4_packed {
     unsigned group_magic;
     unsigned group_shift;
     float scale_offset;
+    int exponent; /* the largest e. Every row has it where the scales are f16 */
 } t4_packed;
 
 #endif

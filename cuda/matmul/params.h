@@ -35,6 +35,23 @@ typedef struct t4_matmul_params {
     unsigned known_flags;
 } t4_matmul_params;
 
+/* A matmul whose `w` has the shape of W's transpose, and W's own shape. */
+typedef struct t4_backward_params {
+    t4_matmul_params matmul;
+    unsigned n, k, columns, tiles, steps;
+} t4_backward_params;
+
+/* From f32 [m][columns] to [m][k]. */
+typedef struct t4_scatter_params {
+    t4_output_params out;
+    unsigned long long values;
+    unsigned long long inputs;
+    unsigned m;
+    unsigned k;
+    unsigned columns;
+    unsigned known_flags;
+} t4_scatter_params;
+
 typedef struct t4_dequant_params {
     t4_packed w;
     t4_output_params out;

@@ -17,6 +17,9 @@ _Static_assert((int)T4_KERNEL_F16 == T4_F16 && (int)T4_KERNEL_BF16 == T4_BF16 &&
 #define TILING(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)              \
     {"matmul_" #name, PATH_OF_##engine, rows, warps_n, ways, round, pass, threads, blocks},
 static const t4_tiling tilings[] = {T4_TILINGS(TILING)};
+#define BACKWARD(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)            \
+    {"backward_" #name, T4_PATH_MMA, rows, warps_n, ways, round, pass, threads, blocks},
+static const t4_tiling backward_tilings[] = {T4_BACKWARD_TILINGS(BACKWARD)};
 
 /* A 70 W card slows its clock under load, so all but decode run few, large warps. */
 static int occupancy_cap(const t4_matmul_options *options)
@@ -38,6 +41,13 @@ const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path
     }
     assert(chosen);
     return chosen;
+}
+
+const t4_tiling *t4_choose_backward_tiling(int ways)
+{
+    const t4_tiling *tiling = &backward_tilings[ways == 1];
+    assert(tiling->ways == ways);
+    return tiling;
 }
 
 static int shared_bytes(const t4_tiling *tiling, int ways)
@@ -121,46 +131,113 @@ static t4_status plan_staging(t4_matmul_params *p, t4_path path, int sms,
     return t4_plan_launch(plan, &launch, &stage, sizeof stage, error);
 }
 
+/* Fills in all but p->w, p->y and the known flags, and plans what comes before the main kernel. */
+static t4_status prepare(t4_matmul_params *p, const t4_matmul_options *options,
+                         const t4_matmul_grid *grid, t4_address x, const t4_workspace *workspace,
+                         t4_plan *plan, t4_error *error)
+{
+    if (grid->items > INT32_MAX)
+        return T4_BAD_INPUT(error,
+                            "M = %" PRId64 " makes more than 2^31 output tiles; split the batch",
+                            options->m);
+    p->x = x;
+    p->counters = workspace->counters;
+    p->x_dtype = options->x_dtype;
+    p->planes = 1;
+    p->m = (unsigned)options->m;
+    p->splits = (unsigned)grid->splits;
+    p->chain_steps = (unsigned)grid->chain_steps;
+    p->tiles_m = (unsigned)grid->tiles_m;
+    p->tiles_n = (unsigned)grid->tiles_n;
+    p->items = (unsigned)grid->items;
+    plan->uses_counters = true;
+    T4_TRY(plan_staging(p, grid->tiling->path, grid->sms, workspace, plan, error));
+    if (p->splits > 1) {
+        assert(4 * (1 + p->items / p->splits) <= T4_COUNTER_BYTES);
+        p->partials = t4_plan_scratch(plan, workspace,
+                                      (size_t)4 * p->splits * p->m * T4_TILE_ROWS * p->w.tiles);
+    }
+    return T4_OK;
+}
+
+static t4_launch launch_of(const t4_packing *packing, const t4_matmul_grid *grid)
+{
+    return (t4_launch){packing->module,
+                       grid->tiling->kernel,
+                       {(uint32_t)grid->blocks},
+                       (uint32_t)grid->threads,
+                       (uint32_t)grid->shared_bytes};
+}
+
 t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *options,
                          const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
                          const t4_workspace *workspace, t4_plan *plan, t4_error *error)
 {
     if (grid->items == 0)
         return T4_OK;
-    if (grid->items > INT32_MAX)
-        return T4_BAD_INPUT(error,
-                            "M = %" PRId64 " makes more than 2^31 output tiles; split the batch",
-                            options->m);
-    t4_path path = grid->tiling->path;
-    t4_matmul_params p = {
-        .w = place(packing, buffers->packed),
-        .y = {buffers->y, buffers->flags, options->y_dtype},
-        .x = buffers->x,
-        .counters = workspace->counters,
-        .x_dtype = options->x_dtype,
-        .planes = 1,
-        .m = (unsigned)options->m,
-        .splits = (unsigned)grid->splits,
-        .chain_steps = (unsigned)grid->chain_steps,
-        .tiles_m = (unsigned)grid->tiles_m,
-        .tiles_n = (unsigned)grid->tiles_n,
-        .items = (unsigned)grid->items,
-        .known_flags =
-            path == T4_PATH_MMA && packing->mma_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0,
-    };
-    plan->uses_counters = true;
-    T4_TRY(plan_staging(&p, path, grid->sms, workspace, plan, error));
-    if (p.splits > 1) {
-        assert(4 * (1 + p.items / p.splits) <= T4_COUNTER_BYTES);
-        p.partials =
-            t4_plan_scratch(plan, workspace, (size_t)4 * p.splits * p.m * T4_TILE_ROWS * p.w.tiles);
-    }
-    t4_launch launch = {packing->module,
-                        grid->tiling->kernel,
-                        {(uint32_t)grid->blocks},
-                        (uint32_t)grid->threads,
-                        (uint32_t)grid->shared_bytes};
+    bool loses_bits = grid->tiling->path == T4_PATH_MMA && packing->mma_loses_bits;
+    t4_matmul_params p = {.w = place(packing, buffers->packed),
+                          .y = {buffers->y, buffers->flags, options->y_dtype},
+                          .known_flags = loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0};
+    T4_TRY(prepare(&p, options, grid, buffers->x, workspace, plan, error));
+    t4_launch launch = launch_of(packing, grid);
     return t4_plan_launch(plan, &launch, &p, sizeof p, error);
+}
+
+t4_packing t4_transposed_shape(const t4_packing *packing)
+{
+    const t4_packed *own = &packing->layout;
+    t4_packing turned = *packing;
+    t4_packed *w = &turned.layout;
+    w->n = own->inputs ? own->columns : own->k;
+    w->tiles = own->columns / T4_TILE_ROWS;
+    w->k = own->n;
+    w->columns = (unsigned)t4_round_up(own->n, 2 * T4_STEP_COLUMNS);
+    w->steps = w->columns / T4_STEP_COLUMNS;
+    w->bias = packing->column_nans;
+    w->inputs = 0;
+    return turned;
+}
+
+t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_options *options,
+                                 const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
+                                 const t4_workspace *workspace, t4_plan *plan, t4_error *error)
+{
+    if (grid->items == 0)
+        return T4_OK;
+    const t4_packed *w = &packing->layout;
+    t4_packing turned = t4_transposed_shape(packing);
+    t4_backward_params p = {
+        {.w = place(&turned, buffers->packed),
+         .y = {buffers->y, buffers->flags, options->y_dtype},
+         .known_flags = packing->backward_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0},
+        w->n,
+        w->k,
+        w->columns,
+        w->tiles,
+        w->steps};
+    T4_TRY(prepare(&p.matmul, options, grid, buffers->x, workspace, plan, error));
+    t4_launch launch = launch_of(packing, grid);
+    if (!w->inputs)
+        return t4_plan_launch(plan, &launch, &p, sizeof p, error);
+
+    /* Reordered columns stay in f32 until they are put in their places. */
+    t4_scatter_params scatter = {
+        .out = p.matmul.y,
+        .values = t4_plan_scratch(plan, workspace, (size_t)4 * p.matmul.m * w->columns),
+        .inputs = buffers->packed + w->inputs,
+        .m = p.matmul.m,
+        .k = w->k,
+        .columns = w->columns,
+        .known_flags = p.matmul.known_flags};
+    p.matmul.y = (t4_output_params){scatter.values, 0, T4_F32};
+    T4_TRY(t4_plan_launch(plan, &launch, &p, sizeof p, error));
+    launch = (t4_launch){T4_STAGE_MODULE,
+                         "stage_scatter",
+                         {resident_grid(scatter.m, grid->sms, T4_STAGE_THREADS)},
+                         T4_STAGE_THREADS,
+                         0};
+    return t4_plan_launch(plan, &launch, &scatter, sizeof scatter, error);
 }
 
 t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, const t4_target *target,

@@ -14,6 +14,8 @@ typedef struct t4_packing {
     size_t bytes;
     char module[32]; /* its decoder's */
     bool mma_loses_bits;
+    bool backward_loses_bits;
+    size_t column_nans; /* f32 [columns]: NaN where a column has one; 0 if none has */
 } t4_packing;
 
 /* A row of tilings.h. */
@@ -51,6 +53,16 @@ t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_op
 t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *options,
                          const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
                          const t4_workspace *workspace, t4_plan *plan, t4_error *error);
+
+/* dX = dY W is a matmul by a layer of this shape, with dY as x and dX as y. */
+t4_packing t4_transposed_shape(const t4_packing *packing);
+
+const t4_tiling *t4_choose_backward_tiling(int ways);
+
+/* The grid is the transposed shape's. */
+t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_options *options,
+                                 const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
+                                 const t4_workspace *workspace, t4_plan *plan, t4_error *error);
 
 /* Writes W to buffers->y. */
 t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, const t4_target *target,

@@ -175,3 +175,19 @@ KERNEL(T4_STAGE_THREADS, 2) stage_gather(const t4_stage_params p)
         for (u32 column = first_column(); column < p.columns; column += COLUMNS_APART)
             gather(row_at(p, m), column);
 }
+
+/* The way back, for dX: a block takes whole rows, so its scattered stores meet in the L2. */
+KERNEL(T4_STAGE_THREADS, 2) stage_scatter(const t4_scatter_params p)
+{
+    Output output{p.out};
+    for (u32 m = block_index(); m < p.m; m += grid_size())
+        for (u32 column = 4 * thread_index(); column < p.columns; column += 4 * T4_STAGE_THREADS) {
+            Words<4> inputs = load<4>(p.inputs + 4 * (u64)column);
+            Words<4> values = load<4>(p.values + 4 * ((u64)m * p.columns + column));
+            UNROLL
+            for (int i = 0; i < 4; i++)
+                if (inputs[i] < p.k)
+                    output.put_one((u64)m * p.k + inputs[i], as_float(values[i]));
+        }
+    output.finish(p.known_flags);
+}

@@ -14,20 +14,32 @@ DEVICE int signed_byte(u32 word, int which)
     return (signed char)(word >> 8 * which);
 }
 
+DEVICE Words<4> rounded(const Octet &weights)
+{
+    Words<4> pairs;
+    UNROLL
+    for (int pair = 0; pair < 4; pair++)
+        pairs[pair] =
+            pair_of(f32_to_f16(weights.at[2 * pair]), f32_to_f16(weights.at[2 * pair + 1]));
+    return pairs;
+}
+
 /* A warp's view of one tile of 32 rows. `Normalised` asks for W 2^-e, as the MMA path does. */
 template <class Format, bool Normalised>
 struct WeightTile {
     static constexpr int BITS = Format::BITS;
     static constexpr u32 OCTET_BYTES = 4 * WARP * BITS, STEP_BYTES = 2 * OCTET_BYTES;
     u32 tile;
-    u32 exponents;
+    u32 exponents; /* a byte a row, or the one that all rows share */
     u32 nothing;
 
     /* A warp beyond the layer's edge repeats the last tile, and its sums go unused. */
     DEVICE WeightTile(const t4_packed &w, u32 wanted_tile, u32 row_set)
         : tile(smaller(wanted_tile, w.tiles - 1)), nothing(w.n >> 31)
     {
-        if (Format::PRESCALED != Normalised)
+        if (Format::PRESCALED)
+            exponents = w.exponent;
+        else if (Normalised)
             exponents = load<1>(w.exponents + T4_TILE_ROWS * tile + T4_LANE_ROWS * row_set)[0];
     }
 
@@ -57,17 +69,19 @@ struct WeightTile {
         format.fetch_scales(w, Site{tile, lane / 4, column}, into);
     }
 
-    /* 2^e or 2^-e. It seems to depend on the step, or all four would be kept in registers. */
+    /* 2^-e. It seems to depend on the step, or all four would be kept in registers. */
     DEVICE float factor(const Step<Format> &step, int row) const
     {
         u32 bytes = lop3<LUT_AND_OR>(step.codes[0][0], nothing, exponents);
-        return power_of_two(signed_byte(bytes, row) * (Normalised ? -1 : 1));
+        return power_of_two(-signed_byte(bytes, row));
     }
 
     DEVICE Octet row_f32(const Format &format, const Step<Format> &step, int half, int row) const
     {
         if constexpr (Format::PRESCALED == Normalised)
             return format.row_f32(step, half, row, 1);
+        else if constexpr (Format::PRESCALED)
+            return format.row_f32(step, half, row, power_of_two((int)exponents));
         else
             return format.row_f32(step, half, row, factor(step, row));
     }
@@ -75,16 +89,9 @@ struct WeightTile {
     DEVICE Words<4> row_f16(const Format &format, const Step<Format> &step, int half, int row) const
     {
         static_assert(Normalised, "only normalised weights are sure to fit f16");
-        if constexpr (Format::PRESCALED) {
+        if constexpr (Format::PRESCALED)
             return format.row_f16(step, half, row);
-        } else {
-            Octet weights = row_f32(format, step, half, row);
-            Words<4> pairs;
-            UNROLL
-            for (int pair = 0; pair < 4; pair++)
-                pairs[pair] =
-                    pair_of(f32_to_f16(weights.at[2 * pair]), f32_to_f16(weights.at[2 * pair + 1]));
-            return pairs;
-        }
+        else
+            return rounded(row_f32(format, step, half, row));
     }
 };

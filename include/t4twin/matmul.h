@@ -66,9 +66,28 @@ T4_API t4_status t4_matmul(const t4_layer *layer, const t4_matmul_options *optio
 T4_API t4_status t4_dequant(const t4_layer *layer, t4_dtype dtype, t4_address out, t4_address flags,
                             const t4_workspace *workspace, t4_error *error);
 
+/* dX[M,K] = dY[M,N] W, from the packing that the forward pass reads. */
+typedef struct t4_backward_input_options {
+    int64_t m;
+    t4_dtype dy_dtype; /* f16, bf16 or f32 */
+    t4_dtype dx_dtype;
+} t4_backward_input_options;
+
+T4_API t4_status t4_matmul_backward_input_scratch(const t4_layer *layer,
+                                                  const t4_backward_input_options *options,
+                                                  size_t *bytes, t4_error *error);
+T4_API t4_status t4_matmul_backward_input(const t4_layer *layer,
+                                          const t4_backward_input_options *options, t4_address dy,
+                                          t4_address dx, t4_address flags,
+                                          const t4_workspace *workspace, t4_error *error);
+
 /* The same on host arrays: these allocate, copy and wait. `flags` may be NULL; else it is set. */
 T4_API t4_status t4_matmul_host(const t4_layer *layer, const t4_matmul_options *options,
                                 const void *x, void *y, uint32_t *flags, t4_error *error);
+T4_API t4_status t4_matmul_backward_input_host(const t4_layer *layer,
+                                               const t4_backward_input_options *options,
+                                               const void *dy, void *dx, uint32_t *flags,
+                                               t4_error *error);
 T4_API t4_status t4_dequant_host(const t4_layer *layer, t4_dtype dtype, void *out, uint32_t *flags,
                                  t4_error *error);
 

@@ -1,23 +1,12 @@
 #include "lib/matmul/call.h"
 
-#include <inttypes.h>
-
 #include "base/error.h"
 #include "lib/matmul/dispatch.h"
-
-t4_status t4_check_float_dtype(const char *what, t4_dtype dtype, t4_error *error)
-{
-    if ((unsigned)dtype > T4_F32)
-        return T4_BAD_INPUT(error, "%s is %s; it must be f16, bf16 or f32", what,
-                            t4_dtype_name(dtype));
-    return T4_OK;
-}
+#include "ref/backward_input.h"
 
 t4_status t4_matmul_check_options(const t4_matmul_options *options, t4_error *error)
 {
-    if (options->m < 0 || options->m > T4_MAX_DIMENSION)
-        return T4_BAD_INPUT(error, "M is %" PRId64 "; it must be from 0 to %" PRId64, options->m,
-                            T4_MAX_DIMENSION);
+    T4_TRY(t4_check_range("M", options->m, 0, T4_MAX_DIMENSION, error));
     if ((unsigned)options->path > T4_PATH_MMA)
         return T4_BAD_INPUT(error, "%d is not a path", (int)options->path);
     if (options->occupancy_percent < 0 || options->occupancy_percent > 100)
@@ -65,6 +54,48 @@ t4_cost t4_matmul_cost(const t4_packing *packing, const t4_matmul_options *optio
     double activations = m * k * (double)t4_dtype_size(options->x_dtype) +
                          m * n * (double)t4_dtype_size(options->y_dtype);
     return (t4_cost){.bytes = m ? (double)packing->bytes + activations : 0, .flops = 2 * m * n * k};
+}
+
+t4_matmul_options t4_backward_as_matmul(const t4_backward_input_options *options)
+{
+    return (t4_matmul_options){
+        .m = options->m, .x_dtype = options->dy_dtype, .y_dtype = options->dx_dtype};
+}
+
+t4_status t4_backward_plan(const t4_packing *packing, const t4_matmul_options *options,
+                           const t4_target *target, const t4_matmul_buffers *buffers,
+                           const t4_workspace *workspace, t4_plan *plan, t4_error *error)
+{
+    t4_matmul_order order =
+        t4_ref_backward_input_order(options->m, packing->layout.n, packing->layout.steps);
+    t4_packing turned = t4_transposed_shape(packing);
+    t4_matmul_grid grid =
+        t4_matmul_make_grid(&turned, options, target, t4_choose_backward_tiling(order.ways),
+                            order.ways, order.chain_steps);
+    return t4_plan_backward_input(packing, options, &grid, buffers, workspace, plan, error);
+}
+
+t4_status t4_backward_run_twin(const t4_weights *weights, const t4_layer_shape *shape,
+                               const t4_matmul_options *options, const t4_target *target,
+                               int64_t rows, const void *dy, void *dx, uint32_t *flags,
+                               t4_error *error)
+{
+    t4_ref_matmul_call call = {weights,
+                               t4_ref_backward_input_order(options->m, shape->n, shape->steps),
+                               target->arch,
+                               rows,
+                               options->x_dtype,
+                               options->y_dtype,
+                               dy,
+                               dx};
+    return t4_ref_backward_input(&call, flags, error);
+}
+
+t4_cost t4_backward_cost(const t4_packing *packing, const t4_matmul_options *options)
+{
+    return t4_matmul_cost(packing, &(t4_matmul_options){.m = options->m,
+                                                        .x_dtype = options->y_dtype,
+                                                        .y_dtype = options->x_dtype});
 }
 
 t4_cost t4_dequant_cost(const t4_packing *packing, t4_dtype dtype)

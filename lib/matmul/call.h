@@ -3,6 +3,7 @@
 #define T4_LIB_MATMUL_CALL_H
 
 #include "cuda/matmul/plan.h"
+#include "lib/device/call.h"
 #include "lib/ops/op.h"
 #include "ref/matmul.h"
 
@@ -22,7 +23,6 @@ struct t4_layer {
     t4_address memory;
 };
 
-t4_status t4_check_float_dtype(const char *what, t4_dtype dtype, t4_error *error);
 t4_status t4_matmul_check_options(const t4_matmul_options *options, t4_error *error);
 
 t4_matmul_order t4_matmul_order_of(const t4_layer_shape *shape, const t4_matmul_options *options,
@@ -37,6 +37,17 @@ t4_status t4_matmul_run_twin(const t4_weights *weights, const t4_layer_shape *sh
                              int64_t rows, const void *x, void *y, uint32_t *flags,
                              t4_error *error);
 
+/* The same for dX = dY W. Its options are a matmul's, with dY as x and dX as y. */
+t4_matmul_options t4_backward_as_matmul(const t4_backward_input_options *options);
+t4_status t4_backward_plan(const t4_packing *packing, const t4_matmul_options *options,
+                           const t4_target *target, const t4_matmul_buffers *buffers,
+                           const t4_workspace *workspace, t4_plan *plan, t4_error *error);
+t4_status t4_backward_run_twin(const t4_weights *weights, const t4_layer_shape *shape,
+                               const t4_matmul_options *options, const t4_target *target,
+                               int64_t rows, const void *dy, void *dx, uint32_t *flags,
+                               t4_error *error);
+
+t4_cost t4_backward_cost(const t4_packing *packing, const t4_matmul_options *options);
 t4_cost t4_matmul_cost(const t4_packing *packing, const t4_matmul_options *options);
 t4_cost t4_dequant_cost(const t4_packing *packing, t4_dtype dtype);
 

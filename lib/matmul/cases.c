@@ -14,8 +14,7 @@
 #include "lib/matmul/generate.h"
 #include "lib/matmul/ops.h"
 
-/* N and K of Llama-3-8B's attention and MLP layers. */
-static const int64_t model_layers[T4_MODEL_LAYERS][2] = {
+const int64_t t4_model_layers[T4_MODEL_LAYERS][2] = {
     {4096, 4096}, {1024, 4096}, {14336, 4096}, {4096, 14336}};
 static const int64_t model_batches[T4_MODEL_BATCHES] = {1, 16, 2048, 64};
 
@@ -72,7 +71,7 @@ static aim aim_of(int64_t round)
 
 static t4_layer_recipe model_recipe(const t4_case_request *request)
 {
-    const int64_t *layer = model_layers[request->index % T4_MODEL_LAYERS];
+    const int64_t *layer = t4_model_layers[request->index % T4_MODEL_LAYERS];
     return (t4_layer_recipe){(t4_format)request->format, layer[0], layer[1], .typical = true};
 }
 
@@ -177,7 +176,7 @@ static t4_status fill_matmul(t4_draws *draws, const t4_layer_recipe *recipe, aim
     T4_TRY(t4_generate_weights(recipe, draws, test, &state->weights, error));
     if (at.theme != FREE)
         T4_TRY(choose_outputs(at, draws, test, error));
-    T4_TRY(t4_layer_case_add_buffers(test, true, error));
+    T4_TRY(t4_layer_case_add_buffers(test, T4_LAYER_MATMUL, error));
     t4_draw_values(&x_draws, values, options->x_dtype, test->buffers[T4_BUFFER_X].data,
                    options->m * state->weights.k);
     clear_rows(at, draws, test);
@@ -260,5 +259,5 @@ t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_
         T4_TRY(aim_dequant(round, recipe, request->draws, test, error));
     else
         T4_TRY(t4_generate_weights(&recipe, request->draws, test, &state->weights, error));
-    return t4_layer_case_add_buffers(test, false, error);
+    return t4_layer_case_add_buffers(test, T4_LAYER_DEQUANT, error);
 }

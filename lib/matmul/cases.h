@@ -1,4 +1,4 @@
-/* The generated cases of the matmul and dequant rows, and how many there are for each format. */
+/* The generated cases of the rows that run on a layer, and how many there are for each format. */
 #ifndef T4_LIB_MATMUL_CASES_H
 #define T4_LIB_MATMUL_CASES_H
 
@@ -8,11 +8,18 @@ enum {
     T4_MATMUL_REGIMES = 9, /* ranges of M, about one for each kernel */
     T4_DECODERS = 2,
     T4_MATMUL_ROUNDS = 54, /* full cases for each regime and decoder */
+    T4_BACKWARD_REGIMES = 2,
+    T4_BACKWARD_ROUNDS = 24,
     T4_DEQUANT_ROUNDS = 200,
     T4_MODEL_LAYERS = 4,
     T4_MODEL_BATCHES = 4
 };
 
+/* N and K of Llama-3-8B's attention and MLP layers. */
+extern const int64_t t4_model_layers[T4_MODEL_LAYERS][2];
+
+t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *test,
+                                     t4_error *error);
 t4_status t4_generate_matmul(const t4_case_request *request, t4_case *test, t4_error *error);
 t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_error *error);
 

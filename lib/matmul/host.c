@@ -49,6 +49,25 @@ t4_status t4_matmul_host(const t4_layer *layer, const t4_matmul_options *options
     return end(&call, status, y, flags, error);
 }
 
+t4_status t4_matmul_backward_input_host(const t4_layer *layer,
+                                        const t4_backward_input_options *options, const void *dy,
+                                        void *dx, uint32_t *flags, t4_error *error)
+{
+    size_t scratch_bytes;
+    T4_TRY(t4_matmul_backward_input_scratch(layer, options, &scratch_bytes, error));
+    size_t dy_bytes = (size_t)(options->m * layer->info.n) * t4_dtype_size(options->dy_dtype);
+    host_call call = {.device = layer->device,
+                      .y_bytes =
+                          (size_t)(options->m * layer->info.k) * t4_dtype_size(options->dx_dtype)};
+    t4_status status = begin(&call, scratch_bytes, error);
+    if (status == T4_OK)
+        status = t4_device_upload(call.device, dy, dy_bytes, &call.x, error);
+    if (status == T4_OK)
+        status = t4_matmul_backward_input(layer, options, call.x, call.y, call.flags,
+                                          &call.workspace, error);
+    return end(&call, status, dx, flags, error);
+}
+
 t4_status t4_dequant_host(const t4_layer *layer, t4_dtype dtype, void *out, uint32_t *flags,
                           t4_error *error)
 {

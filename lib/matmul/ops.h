@@ -1,4 +1,4 @@
-/* Test cases of the matmul and dequant rows of the operation table. */
+/* Test cases of the rows of the operation table that run on a layer. */
 #ifndef T4_LIB_MATMUL_OPS_H
 #define T4_LIB_MATMUL_OPS_H
 
@@ -24,10 +24,17 @@ enum {
 /* Gives the case a state, for its weights and options to be filled in. */
 t4_status t4_layer_case_begin(t4_case *test, t4_layer_case **state, t4_error *error);
 
-/* Packs the weights and adds the buffers. For the matmul, x is then to be filled in. */
-t4_status t4_layer_case_add_buffers(t4_case *test, bool is_matmul, t4_error *error);
+typedef enum t4_layer_op {
+    T4_LAYER_DEQUANT,
+    T4_LAYER_MATMUL,
+    T4_LAYER_BACKWARD /* whose x is dY, and y dX */
+} t4_layer_op;
+
+/* Packs the weights and adds the buffers. Except for dequant, x is then to be filled in. */
+t4_status t4_layer_case_add_buffers(t4_case *test, t4_layer_op op, t4_error *error);
 
 t4_status t4_bench_matmul(struct t4_bench *bench, t4_error *error);
+t4_status t4_bench_backward_input(struct t4_bench *bench, t4_error *error);
 t4_status t4_bench_dequant(struct t4_bench *bench, t4_error *error);
 
 #endif

@@ -19,6 +19,35 @@ static bool is_large(const t4_weights *weights)
     return weights->n * weights->k > 1 << 20;
 }
 
+/* No weight but zero is below 2^-9 of its scale, an integer code's is not below the scale itself,
+ * and K-quants are multiples of 2^-24. So most rows are clear of f16's subnormals by their scales.
+ */
+static bool may_be_subnormal(const t4_weights *weights, int64_t n, int exponent)
+{
+    if (t4_format_is_k_quant(weights->format))
+        return exponent > 0;
+    bool flat = t4_format_is_table(weights->format);
+    int64_t groups = t4_ceil_div(weights->k, weights->group_size);
+    int64_t first = flat ? n * weights->k / weights->group_size : n * groups;
+    int64_t end = flat ? t4_ceil_div((n + 1) * weights->k, weights->group_size) : first + groups;
+    float safe = ldexpf(1, exponent - 14 + (flat || weights->format == T4_FORMAT_FP8 ? 9 : 0));
+    for (int64_t i = first; i < end; i++) {
+        float scale = flat ? t4_ref_absmax(weights, i) : weights->scales[i];
+        if (scale != 0 && fabsf(scale) < safe)
+            return true;
+    }
+    return false;
+}
+
+/* The f16 decoders give every row the layer's exponent, which dX needs. A row's own would give the
+ * same y, so long as none of its weights becomes subnormal. */
+static bool suits_f16_decoder(const t4_packer *packer, int64_t n)
+{
+    int exponent = packer->packing->layout.exponent;
+    return t4_pack_row_fits_f16(packer->weights, n, exponent) &&
+           (packer->exponents[n] == exponent || !may_be_subnormal(packer->weights, n, exponent));
+}
+
 static t4_scale_kind choose_scales(const t4_packer *packer)
 {
     const t4_weights *weights = packer->weights;
@@ -32,7 +61,7 @@ static t4_scale_kind choose_scales(const t4_packer *packer)
     bool fits = true;
 #pragma omp parallel for reduction(&& : fits) if (is_large(weights))
     for (int64_t n = 0; n < weights->n; n++)
-        fits = fits && t4_pack_row_fits_f16(weights, n, packer->exponents[n]);
+        fits = fits && suits_f16_decoder(packer, n);
     return fits ? T4_SCALES_F16 : T4_SCALES_F32;
 }
 
@@ -44,6 +73,8 @@ static void choose_decoder(t4_packer *packer)
     const char *name = t4_format_name(format), *ending = "";
     packer->scale_kind = choose_scales(packer);
     packer->has_zeros = t4_format_has_zeros(format);
+    if (packer->scale_kind == T4_SCALES_F16)
+        memset(packer->exponents, packing->layout.exponent, (size_t)packer->weights->n);
     if (t4_format_is_table(format)) {
         name = packer->scale_kind == T4_SCALES_FLAT ? "table_flat" : "table";
     } else if (packer->scale_kind == T4_SCALES_F32) {
@@ -89,46 +120,50 @@ static void lay_out(const t4_packer *packer, bool reordered)
     layout->bytes = reserve(packing, sizes[1]);
     layout->table = reserve(packing, sizes[2]);
     layout->exponents = reserve(packing, rows);
-    layout->bias =
-        reserve(packing, weights->bias || has_nan(weights, 0, weights->n) ? 4 * rows : 0);
+    bool any_nan = has_nan(weights, 0, weights->n);
+    layout->bias = reserve(packing, weights->bias || any_nan ? 4 * rows : 0);
+    packing->column_nans = reserve(packing, any_nan ? 4 * (size_t)layout->columns : 0);
     layout->inputs = reserve(packing, reordered ? 4 * (size_t)layout->columns : 0);
 }
 
-/* No weight but zero is below 2^-9 of its scale, and K-quants are multiples of 2^-24. So most
- * rows are clear of f16's subnormals by their scales alone. */
-static bool may_lose_bits(const t4_weights *weights, int64_t n, int exponent)
+static bool loses_bits(const t4_weights *weights, int64_t n, int exponent, float *row)
 {
-    if (t4_format_is_k_quant(weights->format))
-        return exponent > 0;
-    bool flat = t4_format_is_table(weights->format);
-    int64_t groups = t4_ceil_div(weights->k, weights->group_size);
-    int64_t first = flat ? n * weights->k / weights->group_size : n * groups;
-    int64_t end = flat ? t4_ceil_div((n + 1) * weights->k, weights->group_size) : first + groups;
-    float safe = ldexpf(1, exponent + 9 - 14);
-    for (int64_t i = first; i < end; i++) {
-        float scale = flat ? t4_ref_absmax(weights, i) : weights->scales[i];
-        if (scale != 0 && fabsf(scale) < safe)
-            return true;
-    }
-    return false;
+    bool lost = false;
+    if (!may_be_subnormal(weights, n, exponent))
+        return false;
+    t4_ref_weight_row(weights, n, row);
+    for (int64_t k = 0; k < weights->k; k++)
+        t4_ref_mma_weight(row[k], exponent, &lost);
+    return lost;
 }
 
 static t4_status find_lost_bits(const t4_packer *packer, t4_error *error)
 {
     const t4_weights *weights = packer->weights;
+    t4_packing *packing = packer->packing;
     float *row = malloc((size_t)weights->k * sizeof *row);
     if (!row)
         return T4_NO_MEMORY(error, "a row of weights");
-    bool *lost = &packer->packing->mma_loses_bits;
-    for (int64_t n = 0; n < weights->n && !*lost; n++) {
-        if (!may_lose_bits(weights, n, packer->exponents[n]))
-            continue;
-        t4_ref_weight_row(weights, n, row);
-        for (int64_t k = 0; k < weights->k; k++)
-            t4_ref_mma_weight(row[k], packer->exponents[n], lost);
+    for (int64_t n = 0; n < weights->n; n++) {
+        packing->mma_loses_bits =
+            packing->mma_loses_bits || loses_bits(weights, n, packer->exponents[n], row);
+        packing->backward_loses_bits =
+            packing->backward_loses_bits || loses_bits(weights, n, packing->layout.exponent, row);
     }
     free(row);
     return T4_OK;
+}
+
+static void mark_column_nans(const t4_packer *packer)
+{
+    const t4_weights *weights = packer->weights;
+    float *marks = (float *)(packer->bytes + packer->packing->column_nans);
+    for (int64_t n = 0; n < weights->n; n++)
+        for (int64_t column = 0; column < packer->packing->layout.columns; column++) {
+            int32_t input = packer->inputs[column];
+            if (input >= 0 && (weights->codes[n * weights->k + input] & 0x7f) == 0x7f)
+                marks[column] = NAN;
+        }
 }
 
 static void fill(const t4_packer *packer)
@@ -139,6 +174,8 @@ static void fill(const t4_packer *packer)
     memcpy(packer->bytes + layout->exponents, packer->exponents, (size_t)weights->n);
     if (layout->inputs)
         memcpy(packer->bytes + layout->inputs, packer->inputs, 4 * (size_t)layout->columns);
+    if (packer->packing->column_nans)
+        mark_column_nans(packer);
     float *bias = layout->bias ? (float *)(packer->bytes + layout->bias) : NULL;
 #pragma omp parallel for if (is_large(weights))
     for (int64_t tile = 0; tile < layout->tiles; tile++) {
@@ -155,7 +192,7 @@ static void fill(const t4_packer *packer)
 static t4_status pack(t4_packer *packer, t4_error *error)
 {
     const t4_weights *weights = packer->weights;
-    const t4_packed *layout = &packer->packing->layout;
+    t4_packed *layout = &packer->packing->layout;
     bool reordered;
     T4_TRY(t4_pack_arrange_columns(packer, &reordered, error));
     if ((int64_t)layout->tiles * T4_TILE_ROWS * layout->columns > MAX_PACKED_WEIGHTS)
@@ -166,6 +203,9 @@ static t4_status pack(t4_packer *packer, t4_error *error)
 #pragma omp parallel for if (is_large(weights))
     for (int64_t n = 0; n < weights->n; n++)
         packer->exponents[n] = (int8_t)t4_ref_row_exponent(weights, n);
+    layout->exponent = INT8_MIN;
+    for (int64_t n = 0; n < weights->n; n++)
+        layout->exponent = (int)t4_max(layout->exponent, packer->exponents[n]);
     T4_TRY(find_lost_bits(packer, error));
     choose_decoder(packer);
     lay_out(packer, reordered);

@@ -35,6 +35,13 @@ void *t4_case_add_floats(t4_case *test, const char *name, t4_role role, t4_dtype
     return data;
 }
 
+t4_status t4_case_read_known(const t4_kat *kat, const t4_case *test, int buffer, t4_error *error)
+{
+    const t4_buffer *to = &test->buffers[buffer];
+    return t4_kat_hex(kat, to->name, to->element_size, to->size / to->element_size, to->data,
+                      error);
+}
+
 void t4_case_free(t4_case *test)
 {
     for (int i = 0; i < test->allocation_count; i++)

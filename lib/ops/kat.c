@@ -145,3 +145,10 @@ t4_status t4_kat_hex(const t4_kat *kat, const char *key, size_t element_size, si
         return T4_BAD_INPUT(error, "`%s` has %zu values, not %zu", key, filled, count);
     return T4_OK;
 }
+
+t4_status t4_kat_dtype(const t4_kat *kat, const char *key, t4_dtype *dtype, t4_error *error)
+{
+    char text[T4_KAT_TEXT];
+    T4_TRY(t4_kat_text(kat, key, text, error));
+    return t4_dtype_parse(text, dtype, error);
+}

@@ -32,6 +32,8 @@ t4_status t4_kat_text(const t4_kat *kat, const char *key, char text[T4_KAT_TEXT]
 t4_status t4_kat_number(const t4_kat *kat, const char *key, int64_t high, int64_t *number,
                         t4_error *error);
 
+t4_status t4_kat_dtype(const t4_kat *kat, const char *key, t4_dtype *dtype, t4_error *error);
+
 /* Exactly `count` hex bit patterns. `3c00*8` stands for eight of them. */
 t4_status t4_kat_hex(const t4_kat *kat, const char *key, size_t element_size, size_t count,
                      void *array, t4_error *error);

@@ -96,6 +96,9 @@ void *t4_case_add_floats(t4_case *test, const char *name, t4_role role, t4_dtype
 void *t4_case_add_integers(t4_case *test, const char *name, t4_role role, size_t element_size,
                            int64_t count);
 
+/* Fills a buffer from the known answer's key of the same name. */
+t4_status t4_case_read_known(const t4_kat *kat, const t4_case *test, int buffer, t4_error *error);
+
 void t4_case_free(t4_case *test);
 
 /* Case `number` of an operation, as `t4 verify --case` counts them: formats take turns. */

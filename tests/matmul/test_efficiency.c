@@ -20,7 +20,7 @@ START_TEST(no_kernel_spills_at_sm_75)
     bool by_clang = strstr(t4_embedded_module("matmul/u4", "ptx")->bytes, "NVIDIA NVVM") == NULL;
     test_output reports =
         test_run("cat %s/*.usage | sed '%s' | grep 'spill stores'", test_built("ptx/cuda/matmul"),
-                 by_clang ? "/properties for matmul_prefill$/,+1d" : "");
+                 by_clang ? "/properties for [a-z]*_prefill$/,+1d" : "");
     int kernels = 0;
     for (const char *line = reports.out; *line; line = strchr(line, '\n') + 1, kernels++)
         ck_assert_msg(
@@ -28,7 +28,7 @@ START_TEST(no_kernel_spills_at_sm_75)
             "%.80s", line);
     ck_assert_int_gt(kernels, 100);
     if (by_clang)
-        test_skip("the prefill kernel, which spills for some formats when clang compiles it");
+        test_skip("the prefill kernels, which spill for some formats when clang compiles them");
 }
 END_TEST
 
@@ -52,7 +52,7 @@ static char *add_launched(char *names, const t4_op *op, int64_t number)
 START_TEST(the_tiny_cases_reach_every_kernel)
 {
     char *launched = sample_memory(1 << 20, 1), *end = launched;
-    const t4_op *ops[] = {&t4_op_matmul, &t4_op_dequant};
+    const t4_op *ops[] = {&t4_op_matmul, &t4_op_dequant, &t4_op_matmul_backward_input};
     for (size_t i = 0; i < T4_COUNT(ops); i++)
         for (int64_t number = 0; number < T4_FORMAT_COUNT * ops[i]->cases[T4_CASES_TINY]; number++)
             end = add_launched(end, ops[i], number);

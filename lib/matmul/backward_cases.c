@@ -1,0 +1,83 @@
+/* The generated cases of matmul_backward_input. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "lib/matmul/cases.h"
+#include "lib/matmul/generate.h"
+#include "lib/matmul/ops.h"
+
+enum {
+    SPLIT_N = 2048, /* from here a narrow dX is split over N */
+    FREE_ROUNDS = 6
+};
+
+/* The batches that reach each kernel, and one of several bands of row tiles. */
+static const struct regime {
+    int64_t low, high, tall;
+} regimes[T4_BACKWARD_REGIMES] = {{1, 70, 190}, {193, 256, 1160}};
+
+static t4_values draw_freely(const t4_case_request *request, t4_layer_recipe *recipe)
+{
+    t4_draws *draws = request->draws;
+    int64_t stretch = request->size == T4_CASES_FULL ? 2 : 1;
+    bool is_long = t4_draw_one_in(draws, 4) && request->size == T4_CASES_FULL;
+    recipe->n = t4_draw_size(draws, stretch * 200, 32) + (is_long ? SPLIT_N : 0);
+    recipe->k = t4_draw_size(draws, is_long ? 70 : stretch * 300, 64);
+    recipe->many_nans = t4_draw_one_in(draws, 8);
+    return (t4_values)t4_max(0, t4_draw_range(draws, -2, T4_VALUES_KINDS - 1));
+}
+
+/* Ordinary values in whole tiles, so that no wrong term can hide. The turn counts through the
+ * kernels' endings: the output's type, reordered columns, and a split sum. */
+static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws,
+                     t4_layer_case *state, t4_layer_recipe *recipe)
+{
+    bool split = turn / 6 == 1, tall = turn >= 16;
+    recipe->tame = true;
+    recipe->scattered = turn / 3 % 2;
+    recipe->whole_octets = !recipe->scattered && turn < 12;
+    recipe->n = split ? SPLIT_N + t4_draw_range(draws, 0, 4096) : t4_draw_range(draws, 250, 400);
+    recipe->k = split ? 64 : recipe->whole_octets ? 256 : t4_draw_range(draws, 253, 320);
+    state->options.m = tall ? regime->tall : regime->high;
+    state->options.x_dtype = split || tall ? T4_F16 : (t4_dtype)((turn + turn / 3) % 3);
+    state->options.y_dtype = (t4_dtype)(turn % 3);
+    state->sms = tall ? 1 : state->sms;
+}
+
+t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *test, t4_error *error)
+{
+    t4_layer_case *state;
+    t4_draws *draws = request->draws;
+    T4_TRY(t4_layer_case_begin(test, &state, error));
+    t4_matmul_options *options = &state->options;
+    const struct regime *regime = &regimes[request->index % T4_BACKWARD_REGIMES];
+    int64_t layer = request->index / T4_BACKWARD_REGIMES, round = layer / T4_DECODERS;
+    t4_layer_recipe recipe = {(t4_format)request->format, .unusual = layer % T4_DECODERS};
+    t4_values values = T4_VALUES_NORMAL;
+    if (request->size == T4_CASES_MODEL) {
+        const int64_t *shape = t4_model_layers[request->index % T4_MODEL_LAYERS];
+        recipe = (t4_layer_recipe){recipe.format, shape[0], shape[1], .typical = true};
+        *options = (t4_matmul_options){.m = request->index % 2 ? 128 : 256, .y_dtype = T4_F32};
+    } else {
+        options->m = t4_draw_range(draws, regime->low, regime->high);
+        options->x_dtype = (t4_dtype)t4_max(0, t4_draw_range(draws, -1, T4_F32));
+        options->y_dtype = (t4_dtype)t4_draw_range(draws, 0, T4_F32);
+        state->sms = (int)t4_draw_range(draws, 0, 2);
+        state->unflagged = t4_draw_one_in(draws, 16);
+        if (request->size == T4_CASES_TINY || round < FREE_ROUNDS)
+            values = draw_freely(request, &recipe);
+        else
+            take_aim(round - FREE_ROUNDS, regime, draws, state, &recipe);
+    }
+    T4_TRY(t4_generate_weights(&recipe, draws, test, &state->weights, error));
+    T4_TRY(t4_layer_case_add_buffers(test, T4_LAYER_BACKWARD, error));
+    t4_draw_values(draws, values, options->x_dtype, test->buffers[T4_BUFFER_X].data,
+                   options->m * state->weights.n);
+    size_t used = strlen(test->label);
+    snprintf(test->label + used, sizeof test->label - used, " m=%" PRId64 " dy=%s %s", options->m,
+             t4_dtype_name(options->x_dtype), t4_values_name(values));
+    return T4_OK;
+}

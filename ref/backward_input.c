@@ -1,0 +1,65 @@
+#include "ref/backward_input.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "ref/weights.h"
+
+static int64_t steps_of(int64_t n)
+{
+    return 2 * t4_ceil_div(n, 128);
+}
+
+t4_matmul_order t4_ref_backward_input_order(int64_t m, int64_t n, int64_t steps)
+{
+    return t4_ref_matmul_order(T4_PATH_MMA, false, t4_max(m, 17), 64 * steps, steps_of(n));
+}
+
+typedef struct dense_layer {
+    int64_t n, k;
+    float *values; /* W */
+    int exponent;
+} dense_layer;
+
+static t4_ref_row read_column(const void *source, int64_t k, float *values)
+{
+    const dense_layer *w = source;
+    for (int64_t n = 0; n < w->n; n++)
+        values[n] = w->values[n * w->k + k];
+    return (t4_ref_row){w->exponent, 0};
+}
+
+static bool multiply(const t4_ref_matmul_call *call, dense_layer *w, const t4_ref_columns *columns,
+                     uint32_t *flags)
+{
+    int exponent = INT_MIN;
+#pragma omp parallel for reduction(max : exponent) if (w->n * w->k > 1 << 18)
+    for (int64_t n = 0; n < w->n; n++) {
+        t4_ref_weight_row(call->weights, n, w->values + n * w->k);
+        exponent = (int)t4_max(exponent, t4_ref_row_exponent(call->weights, n));
+    }
+    w->exponent = exponent;
+    for (int64_t column = 0; column < 64 * columns->steps; column++) {
+        int64_t t = column % 64 / 16, j = column % 16 / 2, b = column % 2;
+        int64_t n = column / 64 * 64 + 32 * (j / 4) + 8 * t + j % 4 + 4 * b;
+        columns->inputs[column] = n < w->n ? (int32_t)n : -1;
+    }
+    return t4_ref_multiply_by_mma(call, &(t4_ref_matrix){w->k, w->n, columns, w, read_column},
+                                  flags);
+}
+
+t4_status t4_ref_backward_input(const t4_ref_matmul_call *call, uint32_t *flags, t4_error *error)
+{
+    if (call->m == 0)
+        return T4_OK;
+    dense_layer w = {.n = call->weights->n, .k = call->weights->k};
+    t4_ref_columns columns = {.steps = steps_of(w.n)};
+    w.values = malloc((size_t)(w.n * w.k) * sizeof *w.values);
+    columns.inputs = malloc((size_t)(64 * columns.steps) * sizeof *columns.inputs);
+    bool done = w.values && columns.inputs && multiply(call, &w, &columns, flags);
+    free(w.values);
+    free(columns.inputs);
+    return done ? T4_OK : T4_NO_MEMORY(error, "the twin of matmul_backward_input");
+}
