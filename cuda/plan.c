@@ -45,6 +45,11 @@ t4_address t4_plan_scratch(t4_plan *plan, const t4_workspace *workspace, size_t 
     return workspace->scratch + offset;
 }
 
+uint32_t t4_resident_grid(int64_t items, int sms, int threads)
+{
+    return (uint32_t)t4_min(items, sms * (T4_SM_THREADS / threads));
+}
+
 void t4_plan_free(t4_plan *plan)
 {
     free(plan->steps);

@@ -66,6 +66,9 @@ t4_status t4_plan_fill(t4_plan *plan, t4_address address, uint8_t value, size_t 
 /* Sets aside the next `size` bytes of scratch space, at a multiple of 256 from its start. */
 t4_address t4_plan_scratch(t4_plan *plan, const t4_workspace *workspace, size_t size);
 
+/* For kernels that stride over their work: no more blocks than a T4's SMs would hold. */
+uint32_t t4_resident_grid(int64_t items, int sms, int threads);
+
 void t4_plan_free(t4_plan *plan);
 
 #endif

@@ -13,6 +13,8 @@
 #define DEVICE __device__ inline __attribute__((always_inline))
 #define KERNEL(threads, blocks_per_sm)                                                             \
     extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
+/* For a lambda that is called twice: clang would make it a function, and its captures memory. */
+#define INLINED __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 /* clang cannot unroll a loop of unknown length around inline assembly, and warns. */
@@ -145,9 +147,25 @@ BINARY(add, float, "f", "add.rn.f32")
 BINARY(sub, float, "f", "sub.rn.f32")
 BINARY(mul, float, "f", "mul.rn.f32")
 BINARY(mul_flushing, float, "f", "mul.rn.ftz.f32")
+BINARY(divide, float, "f", "div.rn.f32")
 BINARY(sub_f16x2, f16x2, "r", "sub.rn.f16x2")
 BINARY(mul_f16x2, f16x2, "r", "mul.rn.f16x2")
+BINARY(greater_f16x2, u32, "r", "set.gt.u32.f16x2") /* ffff in each half where it is so */
 #undef BINARY
+
+DEVICE float square_root(float a)
+{
+    float d;
+    asm("sqrt.rn.f32 %0, %1;" : "=f"(d) : "f"(a));
+    return d;
+}
+
+DEVICE f16x2 fused_f16x2(f16x2 a, f16x2 b, f16x2 c)
+{
+    f16x2 d;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+    return d;
+}
 
 DEVICE float fused(float a, float b, float c)
 {
@@ -258,6 +276,8 @@ WORD_LOADS(load_pinned, u64, "l", "ld.global")
 WORD_LOADS(load_once, u64, "l", "ld.global.L1::no_allocate")
 /* From the L2, where other blocks' stores can be seen. */
 WORD_LOADS(load_coherent, u64, "l", "ld.global.cg")
+/* The first to leave the L2: for a stream that must not push out what is used again. */
+WORD_LOADS(load_streaming, u64, "l", "ld.global.cs")
 WORD_LOADS(load_shared, u32, "r", "ld.shared")
 #undef WORD_LOADS
 #undef GUARDED
@@ -279,6 +299,7 @@ WORD_LOADS(load_shared, u32, "r", "ld.shared")
             asm volatile(spelling ".b32 [%0], %1;" ::constraint(address), "r"(v[0]) : "memory");   \
     }
 WORD_STORES(store, u64, "l", "st.global")
+WORD_STORES(store_streaming, u64, "l", "st.global.cs")
 WORD_STORES(store_shared, u32, "r", "st.shared")
 #undef WORD_STORES
 
@@ -294,6 +315,18 @@ DEVICE u16 load_u16(u64 address)
     u16 value;
     asm volatile("ld.global.nc.u16 %0, [%1];" : "=h"(value) : "l"(address) : "memory");
     return value;
+}
+
+DEVICE u16 load_pinned_u16(u64 address)
+{
+    u16 value;
+    asm volatile("ld.global.u16 %0, [%1];" : "=h"(value) : "l"(address) : "memory");
+    return value;
+}
+
+DEVICE void store_shared_u16(u32 address, u16 value)
+{
+    asm volatile("st.shared.u16 [%0], %1;" ::"r"(address), "h"(value) : "memory");
 }
 
 DEVICE void store_u16(u64 address, u16 value)

@@ -169,3 +169,16 @@ t4_status t4_weights_check(const t4_weights *weights, t4_error *error)
     T4_TRY(check_codes(weights, error));
     return check_scales(weights, error);
 }
+
+t4_weights t4_weights_rows(const t4_weights *weights, int64_t first, int64_t count)
+{
+    t4_weights part = *weights;
+    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
+    t4_weights_list_arrays(&part, false, arrays);
+    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++)
+        if (*array->data)
+            *array->data = (const uint8_t *)*array->data +
+                           array->count / (size_t)part.n * (size_t)first * array->element_size;
+    part.n = count;
+    return part;
+}

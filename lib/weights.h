@@ -25,4 +25,8 @@ t4_status t4_weights_check_shape(const t4_weights *weights, t4_error *error);
 void t4_weights_list_arrays(t4_weights *weights, bool nested,
                             t4_weights_array arrays[T4_WEIGHTS_ARRAYS]);
 
+/* Some rows of a layer whose arrays all have as many elements for each row: so without act-order,
+ * nested scales, or blocks that cross a row's end. */
+t4_weights t4_weights_rows(const t4_weights *weights, int64_t first, int64_t count);
+
 #endif

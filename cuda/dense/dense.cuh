@@ -1,4 +1,4 @@
-/* The PTX instructions and the loop that only the dense kernels use. */
+/* The PTX instructions and the loop that only the dense and the training kernels use. */
 #pragma once
 
 #include "cuda/dense/params.h"
@@ -8,9 +8,6 @@ namespace ptx
 {
 
 using s64 = long long;
-
-/* For a lambda that is called twice: clang would make it a function, and its captures memory. */
-#define INLINED __attribute__((always_inline))
 
 #define STREAM_KERNEL KERNEL(T4_STREAM_THREADS, T4_STREAM_BLOCKS_PER_SM)
 
@@ -128,6 +125,16 @@ DEVICE Words<4> load_matrices(u32 row_address)
     return v;
 }
 
+DEVICE Words<4> load_matrices_transposed(u32 row_address)
+{
+    Words<4> v;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                 : "r"(row_address)
+                 : "memory");
+    return v;
+}
+
 DEVICE void mma_m8n8k16(u32 &c0, u32 &c1, u32 a, u32 b)
 {
     asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
@@ -163,15 +170,29 @@ DEVICE double fused(double a, double b, double c)
     return d;
 }
 
+DEVICE double divide(double a, double b)
+{
+    double d;
+    asm("div.rn.f64 %0, %1, %2;" : "=d"(d) : "d"(a), "d"(b));
+    return d;
+}
+
+DEVICE double square_root(double a)
+{
+    double d;
+    asm("sqrt.rn.f64 %0, %1;" : "=d"(d) : "d"(a));
+    return d;
+}
+
 struct Tile {
     u32 m, n;
 };
 
 /* Tiles are numbered across a band of 8 along m, then along n. The blocks that run together then
  * cover a near-square, and share their inputs in the L2. */
+template <u32 BAND = 8>
 DEVICE Tile tile_at(u32 index, u32 tiles_m, u32 tiles_n)
 {
-    constexpr u32 BAND = 8;
     u32 first = index / (BAND * tiles_n) * BAND, within = index - first * tiles_n;
     u32 width = smaller(BAND, tiles_m - first);
     return {first + within % width, within / width};

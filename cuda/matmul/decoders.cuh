@@ -7,10 +7,7 @@
 #pragma once
 
 #include "cuda/matmul/codes.cuh"
-
-struct Octet {
-    float at[T4_OCTET];
-};
+#include "cuda/matmul/octet.cuh"
 
 /* Where a lane is in the packing. */
 struct Site {

@@ -33,6 +33,20 @@ struct MmaSums {
         }
     }
 
+    template <int Round, class Format, class X>
+    DEVICE void multiply_steps(const WeightTile<Format, true> &tile, const Format &format,
+                               const Step<Format> (&steps)[Round], const X &x, int set)
+    {
+        UNROLL
+        for (int octet = 0; octet < 2 * Round; octet++) {
+            Words<4> a[T4_LANE_ROWS];
+            UNROLL
+            for (int row = 0; row < T4_LANE_ROWS; row++)
+                a[row] = tile.row_f16(format, steps[octet / 2], octet % 2, row);
+            multiply_octet(a, x, set, octet / 2, octet % 2);
+        }
+    }
+
     template <class Loop, class Meanwhile>
     DEVICE void run_planes(Loop &loop, Meanwhile meanwhile)
     {
@@ -115,14 +129,7 @@ struct Mma : MmaSums<Shape> {
         x.share();
         if (Shape::WAYS > 1 && step >= work.end_step)
             return;
-        UNROLL
-        for (int octet = 0; octet < 2 * ROUND; octet++) {
-            Words<4> a[T4_LANE_ROWS];
-            UNROLL
-            for (int row = 0; row < T4_LANE_ROWS; row++)
-                a[row] = tile.row_f16(format, steps[set][octet / 2], octet % 2, row);
-            this->multiply_octet(a, x, set, octet / 2, octet % 2);
-        }
+        this->template multiply_steps<ROUND>(tile, format, steps[set], x, set);
     }
 
     template <class Meanwhile>

@@ -86,13 +86,7 @@ t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_op
     return grid;
 }
 
-/* For kernels that stride over their work: no more blocks than a T4's SMs would hold. */
-static uint32_t resident_grid(int64_t items, int sms, int threads)
-{
-    return (uint32_t)t4_min(items, sms * (T4_SM_THREADS / threads));
-}
-
-static t4_packed place(const t4_packing *packing, t4_address base)
+t4_packed t4_place_packing(const t4_packing *packing, t4_address base)
 {
     t4_packed w = packing->layout;
     w.codes = base;
@@ -125,7 +119,7 @@ static t4_status plan_staging(t4_matmul_params *p, t4_path path, int sms,
         p->x_exponents = stage.exponents = t4_plan_scratch(plan, workspace, 4 * (size_t)p->m);
     t4_launch launch = {T4_STAGE_MODULE,
                         as_planes ? "stage_planes" : "stage_gather",
-                        {resident_grid(p->m, sms, T4_STAGE_THREADS)},
+                        {t4_resident_grid(p->m, sms, T4_STAGE_THREADS)},
                         T4_STAGE_THREADS,
                         4 * T4_STAGE_THREADS / 32};
     return t4_plan_launch(plan, &launch, &stage, sizeof stage, error);
@@ -176,7 +170,7 @@ t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *opt
     if (grid->items == 0)
         return T4_OK;
     bool loses_bits = grid->tiling->path == T4_PATH_MMA && packing->mma_loses_bits;
-    t4_matmul_params p = {.w = place(packing, buffers->packed),
+    t4_matmul_params p = {.w = t4_place_packing(packing, buffers->packed),
                           .y = {buffers->y, buffers->flags, options->y_dtype},
                           .known_flags = loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0};
     T4_TRY(prepare(&p, options, grid, buffers->x, workspace, plan, error));
@@ -208,7 +202,7 @@ t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_opti
     const t4_packed *w = &packing->layout;
     t4_packing turned = t4_transposed_shape(packing);
     t4_backward_params p = {
-        {.w = place(&turned, buffers->packed),
+        {.w = t4_place_packing(&turned, buffers->packed),
          .y = {buffers->y, buffers->flags, options->y_dtype},
          .known_flags = packing->backward_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0},
         w->n,
@@ -234,7 +228,7 @@ t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_opti
     T4_TRY(t4_plan_launch(plan, &launch, &p, sizeof p, error));
     launch = (t4_launch){T4_STAGE_MODULE,
                          "stage_scatter",
-                         {resident_grid(scatter.m, grid->sms, T4_STAGE_THREADS)},
+                         {t4_resident_grid(scatter.m, grid->sms, T4_STAGE_THREADS)},
                          T4_STAGE_THREADS,
                          0};
     return t4_plan_launch(plan, &launch, &scatter, sizeof scatter, error);
@@ -243,9 +237,10 @@ t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_opti
 t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, const t4_target *target,
                           const t4_matmul_buffers *buffers, t4_plan *plan, t4_error *error)
 {
-    t4_dequant_params p = {place(packing, buffers->packed), {buffers->y, buffers->flags, dtype}};
-    uint32_t blocks = resident_grid(p.w.tiles * t4_ceil_div(p.w.steps, T4_DEQUANT_STEPS),
-                                    target->sms, T4_DEQUANT_THREADS);
+    t4_dequant_params p = {t4_place_packing(packing, buffers->packed),
+                           {buffers->y, buffers->flags, dtype}};
+    uint32_t blocks = t4_resident_grid(p.w.tiles * t4_ceil_div(p.w.steps, T4_DEQUANT_STEPS),
+                                       target->sms, T4_DEQUANT_THREADS);
     t4_launch launch = {packing->module, "dequant", {blocks}, T4_DEQUANT_THREADS, 0};
     return t4_plan_launch(plan, &launch, &p, sizeof p, error);
 }

@@ -44,6 +44,9 @@ typedef struct t4_matmul_buffers {
     t4_address packed, x, y, flags;
 } t4_matmul_buffers;
 
+/* The layout, with the addresses that it has at `base`. */
+t4_packed t4_place_packing(const t4_packing *packing, t4_address base);
+
 const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path, int ways);
 
 t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_options *options,

@@ -4,30 +4,6 @@
 #include "cuda/matmul/pipeline.cuh"
 #include "cuda/matmul/weights.cuh"
 
-/* Eight activations as they were loaded. Only f32 needs the second half. */
-struct RawOctet {
-    Words<4> first, second;
-
-    DEVICE Octet widen(u32 dtype) const
-    {
-        Octet x;
-        if (dtype == T4_KERNEL_F16) {
-            UNROLL
-            for (int i = 0; i < T4_OCTET; i++)
-                x.at[i] = f16_to_f32(half_of(first[i / 2], i % 2));
-        } else {
-            UNROLL
-            for (int i = 0; i < T4_OCTET; i++) {
-                u32 bf16 = i % 2 ? first[i / 2] & 0xffff0000 : first[i / 2] << 16;
-                x.at[i] = as_float(dtype == T4_KERNEL_BF16 ? bf16
-                                   : i < 4                 ? first[i % 4]
-                                                           : second[i % 4]);
-            }
-        }
-        return x;
-    }
-};
-
 template <class Format, class Shape>
 struct Simt {
     static constexpr bool NORMALISED = false, ONE_EXPONENT = false, SHORT_OF_REGISTERS = false;

@@ -14,16 +14,6 @@ DEVICE int signed_byte(u32 word, int which)
     return (signed char)(word >> 8 * which);
 }
 
-DEVICE Words<4> rounded(const Octet &weights)
-{
-    Words<4> pairs;
-    UNROLL
-    for (int pair = 0; pair < 4; pair++)
-        pairs[pair] =
-            pair_of(f32_to_f16(weights.at[2 * pair]), f32_to_f16(weights.at[2 * pair + 1]));
-    return pairs;
-}
-
 /* A warp's view of one tile of 32 rows. `Normalised` asks for W 2^-e, as the MMA path does. */
 template <class Format, bool Normalised>
 struct WeightTile {

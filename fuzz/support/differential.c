@@ -36,7 +36,7 @@ int fuzz_differential(const t4_op *op, const uint8_t *bytes, size_t size)
     }
     request.index = t4_draw_range(&draws, 0, op->cases[T4_CASES_FULL] - 1);
     t4_case test = {0};
-    require(op->generate(&request, &test, &error), op, test.label, &error);
+    require(t4_case_draw(op, &request, &test, &error), op, test.label, &error);
     require(t4_case_check(op, &test, device, &error), op, test.label, &error);
     t4_case_free(&test);
     return 0;

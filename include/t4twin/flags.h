@@ -9,6 +9,7 @@ enum {
     T4_FLAG_INPUT_UNDERFLOW =
         4, /* an activation lost bits: it is too far below its row's largest */
     T4_FLAG_WEIGHT_UNDERFLOW = 8, /* so did a weight */
+    T4_FLAG_SKIPPED = 16,         /* an optimiser step was skipped, and its state is unchanged */
 };
 
 #endif

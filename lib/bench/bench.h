@@ -90,7 +90,7 @@ typedef struct t4_stream_job {
     const t4_copies *to; /* for the copy */
     size_t bytes;
 } t4_stream_job;
-t4_bench_call t4_bench_read, t4_bench_copy;
+t4_bench_call t4_bench_read, t4_bench_copy, t4_bench_driver_copy;
 
 /* One of the card's ceilings, measured once a run. */
 t4_status t4_bench_rate(t4_bench *bench, t4_rate rate, double *per_second, t4_error *error);

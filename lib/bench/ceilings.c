@@ -19,6 +19,13 @@ t4_status t4_bench_read(t4_bench *bench, const void *context, int64_t turn, t4_e
     return stream(bench, "stream_read", context, turn, error);
 }
 
+t4_status t4_bench_driver_copy(t4_bench *bench, const void *context, int64_t turn, t4_error *error)
+{
+    const t4_stream_job *job = context;
+    return T4_CU(cuMemcpyDtoDAsync, error, t4_copy_at(job->to, turn), t4_copy_at(job->from, turn),
+                 job->bytes, bench->workspace.stream);
+}
+
 t4_status t4_bench_copy(t4_bench *bench, const void *context, int64_t turn, t4_error *error)
 {
     return stream(bench, "stream_copy", context, turn, error);

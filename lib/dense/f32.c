@@ -1,19 +1,11 @@
 /* The entry points of saxpy and sgemm. */
 #include "base/error.h"
 #include "lib/dense/dense.h"
+#include "lib/device/call.h"
 #include "lib/device/device.h"
 #include "ref/dense/dense.h"
 
 /* These plans use neither scratch space nor counters. */
-static t4_status run_and_free(t4_status status, t4_device *device, t4_plan *plan, void *stream,
-                              t4_error *error)
-{
-    if (status == T4_OK)
-        status = t4_device_run(device, plan, &(t4_workspace){.stream = stream}, error);
-    t4_plan_free(plan);
-    return status;
-}
-
 t4_status t4_saxpy(t4_device *device, int64_t n, float alpha, t4_address x, int64_t incx,
                    t4_address y, int64_t incy, void *stream, t4_error *error)
 {
@@ -24,7 +16,7 @@ t4_status t4_saxpy(t4_device *device, int64_t n, float alpha, t4_address x, int6
     }
     t4_plan plan = {0};
     t4_status status = t4_saxpy_plan(&device->target, n, alpha, x, incx, y, incy, &plan, error);
-    return run_and_free(status, device, &plan, stream, error);
+    return t4_finish_plan(device, status, &plan, &(t4_workspace){.stream = stream}, error);
 }
 
 t4_status t4_sgemm(t4_device *device, const t4_gemm *gemm, t4_sgemm_kernel kernel, void *stream,
@@ -45,5 +37,5 @@ t4_status t4_sgemm(t4_device *device, const t4_gemm *gemm, t4_sgemm_kernel kerne
                                                    : t4_sgemm_tuned_tile(&device->target, &call);
     t4_plan plan = {0};
     t4_status status = t4_sgemm_plan(&device->target, &call, tile, &plan, error);
-    return run_and_free(status, device, &plan, stream, error);
+    return t4_finish_plan(device, status, &plan, &(t4_workspace){.stream = stream}, error);
 }

@@ -21,6 +21,16 @@ t4_status t4_check_address(const char *name, t4_address address, t4_address alig
     return t4_check_optional(name, address, alignment, error);
 }
 
+t4_status t4_check_arrays(const t4_named_array *arrays, t4_error *error)
+{
+    for (const t4_named_array *array = arrays; array->name; array++)
+        if (array->address || array->need == T4_ARRAY || array->need == T4_WORD)
+            T4_TRY(t4_check_address(array->name, array->address,
+                                    array->need >= T4_WORD ? T4_WORD_ALIGNMENT : T4_ARRAY_ALIGNMENT,
+                                    error));
+    return T4_OK;
+}
+
 t4_status t4_check_float_dtype(const char *what, t4_dtype dtype, t4_error *error)
 {
     if ((unsigned)dtype > T4_F32)

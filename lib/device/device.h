@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "base/address.h"
 #include "cuda/plan.h"
 #include "lib/embedded.h"
 #include "t4twin/device.h"
@@ -60,12 +61,6 @@ struct t4_device {
     pthread_mutex_t lock; /* guards the modules and their counts in info */
     t4_loaded_module *modules;
 };
-
-/* On ref an address is a host pointer. */
-static inline void *t4_host_pointer(t4_address address)
-{
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
-}
 
 /* Loads an embedded module now, so that no later launch has to. Does nothing on ref. */
 t4_status t4_device_preload(t4_device *device, const char *module, t4_error *error);

@@ -32,9 +32,10 @@ static t4_values draw_freely(const t4_case_request *request, t4_layer_recipe *re
 
 /* Ordinary values in whole tiles, so that no wrong term can hide. The turn counts through the
  * kernels' endings: the output's type, reordered columns, and a split sum. */
-static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws,
-                     t4_layer_case *state, t4_layer_recipe *recipe)
+static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws, t4_case *test,
+                     t4_layer_recipe *recipe)
 {
+    t4_layer_case *state = test->state;
     bool split = turn / 6 == 1, tall = turn >= 16;
     recipe->tame = true;
     recipe->scattered = turn / 3 % 2;
@@ -44,7 +45,7 @@ static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws,
     state->options.m = tall ? regime->tall : regime->high;
     state->options.x_dtype = split || tall ? T4_F16 : (t4_dtype)((turn + turn / 3) % 3);
     state->options.y_dtype = (t4_dtype)(turn % 3);
-    state->sms = tall ? 1 : state->sms;
+    test->sms = tall ? 1 : test->sms;
 }
 
 t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *test, t4_error *error)
@@ -65,12 +66,12 @@ t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *te
         options->m = t4_draw_range(draws, regime->low, regime->high);
         options->x_dtype = (t4_dtype)t4_max(0, t4_draw_range(draws, -1, T4_F32));
         options->y_dtype = (t4_dtype)t4_draw_range(draws, 0, T4_F32);
-        state->sms = (int)t4_draw_range(draws, 0, 2);
+        test->sms = (int)t4_draw_range(draws, 0, 2);
         state->unflagged = t4_draw_one_in(draws, 16);
         if (request->size == T4_CASES_TINY || round < FREE_ROUNDS)
             values = draw_freely(request, &recipe);
         else
-            take_aim(round - FREE_ROUNDS, regime, draws, state, &recipe);
+            take_aim(round - FREE_ROUNDS, regime, draws, test, &recipe);
     }
     T4_TRY(t4_generate_weights(&recipe, draws, test, &state->weights, error));
     T4_TRY(t4_layer_case_add_buffers(test, T4_LAYER_BACKWARD, error));

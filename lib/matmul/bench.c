@@ -183,13 +183,6 @@ static t4_status check_dequant(const cell *at, t4_error *error)
     return status;
 }
 
-static t4_status copy_by_driver(t4_bench *bench, const void *context, int64_t turn, t4_error *error)
-{
-    const t4_stream_job *job = context;
-    return T4_CU(cuMemcpyDtoDAsync, error, t4_copy_at(job->to, turn), t4_copy_at(job->from, turn),
-                 job->bytes, bench->workspace.stream);
-}
-
 /* The floor is the faster of two device copies that move as many bytes. */
 static t4_status time_dequant(cell *at, t4_error *error)
 {
@@ -203,9 +196,10 @@ static t4_status time_dequant(cell *at, t4_error *error)
     if (status == T4_OK)
         status = t4_device_fill(at->bench->device, source.first, 0x5a,
                                 source.stride * (size_t)source.count, error);
-    t4_variant variants[] = {{.call = t4_bench_copy, .context = &copy, .turns = source.count},
-                             {.call = copy_by_driver, .context = &copy, .turns = source.count},
-                             {.call = run_dequant, .context = at, .turns = at->layer.packed.count}};
+    t4_variant variants[] = {
+        {.call = t4_bench_copy, .context = &copy, .turns = source.count},
+        {.call = t4_bench_driver_copy, .context = &copy, .turns = source.count},
+        {.call = run_dequant, .context = at, .turns = at->layer.packed.count}};
     if (status == T4_OK)
         status = t4_bench_time(at->bench, variants, T4_COUNT(variants), error);
     t4_device_free(at->bench->device, source.first);

@@ -93,20 +93,6 @@ enum {
     CHECKED_OUTPUTS = 512
 };
 
-/* Some rows of a typical layer, whose arrays all have as many elements for each row. */
-static t4_weights rows_of(const t4_weights *weights, int64_t first, int64_t count)
-{
-    t4_weights part = *weights;
-    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
-    t4_weights_list_arrays(&part, false, arrays);
-    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++)
-        if (*array->data)
-            *array->data = (const uint8_t *)*array->data +
-                           array->count / (size_t)part.n * (size_t)first * array->element_size;
-    part.n = count;
-    return part;
-}
-
 static t4_status check_corner(t4_bench *bench, const t4_matmul_job *job, bool bottom, bool right,
                               t4_error *error)
 {
@@ -114,7 +100,7 @@ static t4_status check_corner(t4_bench *bench, const t4_matmul_job *job, bool bo
     int64_t m = job->options.m, n = layer->weights.n;
     int64_t rows = t4_min(m, CHECKED_ROWS), outputs = t4_min(n, CHECKED_OUTPUTS);
     int64_t top = bottom ? m - rows : 0, left = right ? n - outputs : 0;
-    t4_weights part = rows_of(&layer->weights, left, outputs);
+    t4_weights part = t4_weights_rows(&layer->weights, left, outputs);
     const uint8_t *x = (const uint8_t *)layer->host_x +
                        (size_t)(top * part.k) * t4_dtype_size(job->options.x_dtype);
     uint16_t y[CHECKED_ROWS * CHECKED_OUTPUTS];

@@ -85,8 +85,9 @@ static void draw_shape(const t4_case_request *request, t4_layer_recipe *recipe)
         t4_draw_size(request->draws, stretch * (is_long ? 400 : 330), 64) + (is_long ? SPLIT_K : 0);
 }
 
-static void draw_options(t4_draws *draws, const struct regime *regime, t4_layer_case *state)
+static void draw_options(t4_draws *draws, const struct regime *regime, t4_case *test)
 {
+    t4_layer_case *state = test->state;
     t4_matmul_options *options = &state->options;
     options->path = regime->path;
     options->m = t4_draw_range(draws, regime->low, regime->high);
@@ -97,12 +98,13 @@ static void draw_options(t4_draws *draws, const struct regime *regime, t4_layer_
                                      ? (int)t4_draw_range(draws, 1, 100)
                                      : regime->occupancy_percent;
     options->plain_grid = t4_draw_one_in(draws, 8);
-    state->sms = t4_draw_one_in(draws, 2) ? (int)t4_draw_range(draws, 1, 2) : 0;
+    test->sms = t4_draw_one_in(draws, 2) ? (int)t4_draw_range(draws, 1, 2) : 0;
 }
 
-static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_layer_case *state,
+static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_case *test,
                      t4_layer_recipe *recipe)
 {
+    t4_layer_case *state = test->state;
     t4_matmul_options *options = &state->options;
     recipe->tame = true;
     recipe->n = 4 * t4_draw_range(draws, 4, 9) - (at.ragged ? t4_draw_range(draws, 1, 3) : 0);
@@ -125,7 +127,7 @@ static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_la
         options->batch_invariant = regime->path == T4_PATH_AUTO;
         options->plain_grid = false;
         recipe->n += WIDEST_TILE;
-        state->sms = 1;
+        test->sms = 1;
     } else if (at.theme == DEEP) {
         options->y_dtype = T4_F32;
         recipe->k += 3 * SPLIT_K;
@@ -204,12 +206,12 @@ t4_status t4_generate_matmul(const t4_case_request *request, t4_case *test, t4_e
     aim at = aim_of(request->size == T4_CASES_FULL ? layer / T4_DECODERS : 0);
     t4_layer_recipe recipe = {(t4_format)request->format, .unusual = layer % T4_DECODERS};
     t4_values values = T4_VALUES_NORMAL;
-    draw_options(draws, regime, state);
+    draw_options(draws, regime, test);
     if (at.theme == FREE) {
         values = (t4_values)t4_max(0, t4_draw_range(draws, -2, T4_VALUES_KINDS - 1));
         draw_shape(request, &recipe);
     } else {
-        take_aim(at, regime, draws, state, &recipe);
+        take_aim(at, regime, draws, test, &recipe);
     }
     return fill_matmul(draws, &recipe, at, values, test, error);
 }
@@ -252,7 +254,7 @@ t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_
     if (request->size == T4_CASES_MODEL) {
         recipe = model_recipe(request);
     } else {
-        state->sms = t4_draw_one_in(request->draws, 2);
+        test->sms = t4_draw_one_in(request->draws, 2);
         draw_shape(request, &recipe);
     }
     if (request->size == T4_CASES_FULL && round >= FREE_ROUNDS)

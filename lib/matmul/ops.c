@@ -91,11 +91,6 @@ static t4_status read_known_backward(const t4_kat *kat, t4_case *test, t4_error 
     return read_known_product(kat, T4_LAYER_BACKWARD, test, error);
 }
 
-static t4_target target_of(const t4_layer_case *state, const t4_target *target)
-{
-    return (t4_target){target->arch, state->sms ? state->sms : target->sms, target->dispatch};
-}
-
 static t4_matmul_buffers buffers_of(const t4_layer_case *state, const t4_address *buffers)
 {
     return (t4_matmul_buffers){buffers[T4_BUFFER_PACKED], buffers[T4_BUFFER_X],
@@ -107,7 +102,7 @@ static t4_status matmul_twin(const t4_case *test, const t4_target *target, void 
                              t4_error *error)
 {
     const t4_layer_case *state = test->state;
-    t4_target own = target_of(state, target);
+    t4_target own = t4_case_target(test, target);
     return t4_matmul_run_twin(&state->weights, &state->shape, &state->options, &own,
                               state->options.m, buffers[T4_BUFFER_X], buffers[T4_BUFFER_Y],
                               state->unflagged ? &(uint32_t){0} : buffers[T4_BUFFER_FLAGS], error);
@@ -118,7 +113,7 @@ static t4_status matmul_plan(const t4_case *test, const t4_target *target,
                              t4_plan *plan, t4_error *error)
 {
     const t4_layer_case *state = test->state;
-    t4_target own = target_of(state, target);
+    t4_target own = t4_case_target(test, target);
     t4_matmul_grid grid = t4_matmul_grid_of(&state->shape, &state->packing, &state->options, &own);
     t4_matmul_buffers at = buffers_of(state, buffers);
     return t4_plan_matmul(&state->packing, &state->options, &grid, &at, workspace, plan, error);
@@ -145,7 +140,7 @@ static t4_status backward_plan(const t4_case *test, const t4_target *target,
                                t4_plan *plan, t4_error *error)
 {
     const t4_layer_case *state = test->state;
-    t4_target own = target_of(state, target);
+    t4_target own = t4_case_target(test, target);
     t4_matmul_buffers at = buffers_of(state, buffers);
     return t4_backward_plan(&state->packing, &state->options, &own, &at, workspace, plan, error);
 }
@@ -171,7 +166,7 @@ static t4_status dequant_plan(const t4_case *test, const t4_target *target,
 {
     (void)workspace;
     const t4_layer_case *state = test->state;
-    t4_target own = target_of(state, target);
+    t4_target own = t4_case_target(test, target);
     t4_matmul_buffers at = {buffers[T4_BUFFER_PACKED], 0, buffers[T4_BUFFER_Y],
                             state->unflagged ? 0 : buffers[T4_BUFFER_FLAGS]};
     return t4_plan_dequant(&state->packing, state->options.y_dtype, &own, &at, plan, error);

@@ -10,7 +10,6 @@ typedef struct t4_layer_case {
     t4_packing packing;
     t4_layer_shape shape;
     t4_matmul_options options;
-    int sms;        /* if not 0, plan for this many, so that a small case makes a persistent grid */
     bool unflagged; /* pass no address for the flags, as a caller may */
 } t4_layer_case;
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "lib/ops/op.h"
+#include "lib/ops/builder.h"
 
 void *t4_case_alloc(t4_case *test, size_t size)
 {
@@ -49,6 +49,24 @@ void t4_case_free(t4_case *test)
     *test = (t4_case){0};
 }
 
+t4_status t4_case_draw(const t4_op *op, const t4_case_request *request, t4_case *test,
+                       t4_error *error)
+{
+    return op->build ? t4_build(op, (t4_builder){test, .request = *request}, error)
+                     : op->generate(request, test, error);
+}
+
+t4_status t4_case_from_known(const t4_op *op, const t4_kat *kat, t4_case *test, t4_error *error)
+{
+    return op->build ? t4_build(op, (t4_builder){test, .kat = kat}, error)
+                     : op->read_known(kat, test, error);
+}
+
+t4_target t4_case_target(const t4_case *test, const t4_target *target)
+{
+    return (t4_target){target->arch, test->sms ? test->sms : target->sms, target->dispatch};
+}
+
 t4_status t4_case_generate(const t4_op *op, const t4_target *target, t4_case_size size,
                            uint64_t seed, int64_t number, t4_case *test, t4_error *error)
 {
@@ -58,6 +76,6 @@ t4_status t4_case_generate(const t4_op *op, const t4_target *target, t4_case_siz
     int64_t formats = t4_max(1, op->format_count);
     t4_case_request request = {(int)(number % formats), number / formats, size, target, &draws};
     *test = (t4_case){0};
-    T4_TRY(op->generate(&request, test, error));
+    T4_TRY(t4_case_draw(op, &request, test, error));
     return test->out_of_memory ? T4_NO_MEMORY(error, "a test case") : T4_OK;
 }

@@ -21,7 +21,8 @@ typedef struct t4_buffer {
     size_t element_size;
     t4_dtype dtype; /* for showing values, if its size is element_size and `is_float` */
     bool is_float;
-    void *data; /* NULL for an output */
+    void *data;        /* NULL for an output */
+    t4_address *field; /* in a built case: the argument that takes its address */
 } t4_buffer;
 
 enum {
@@ -38,6 +39,8 @@ typedef struct t4_case {
     void *allocations[T4_CASE_ALLOCATIONS];
     int allocation_count;
     bool out_of_memory;
+    int sms;      /* if not 0, plan for this many, so that a small case makes its blocks loop */
+    double flops; /* of a built case */
 } t4_case;
 
 typedef struct t4_case_request {
@@ -55,12 +58,15 @@ typedef struct t4_cost {
 } t4_cost;
 
 struct t4_bench;
+struct t4_builder;
 
 typedef struct t4_op {
     const char *name;
     const char *const *formats; /* weight formats or schemes; NULL if there is but one kind */
     int format_count;
     int64_t cases[T4_CASE_SIZES]; /* for each format, by size; the tiny ones reach every kernel */
+    /* A row has either `build` (see builder.h), or `generate` and `read_known`. */
+    void (*build)(struct t4_builder *builder);
     t4_status (*generate)(const t4_case_request *request, t4_case *test, t4_error *error);
     t4_status (*read_known)(const t4_kat *kat, t4_case *test, t4_error *error);
     /* Both get the buffers in the order that they were added. */
@@ -100,6 +106,14 @@ void *t4_case_add_integers(t4_case *test, const char *name, t4_role role, size_t
 t4_status t4_case_read_known(const t4_kat *kat, const t4_case *test, int buffer, t4_error *error);
 
 void t4_case_free(t4_case *test);
+
+/* These make a case in whichever way its row has. */
+t4_status t4_case_draw(const t4_op *op, const t4_case_request *request, t4_case *test,
+                       t4_error *error);
+t4_status t4_case_from_known(const t4_op *op, const t4_kat *kat, t4_case *test, t4_error *error);
+
+/* The target that a case is planned for. */
+t4_target t4_case_target(const t4_case *test, const t4_target *target);
 
 /* Case `number` of an operation, as `t4 verify --case` counts them: formats take turns. */
 t4_status t4_case_generate(const t4_op *op, const t4_target *target, t4_case_size size,

@@ -103,7 +103,7 @@ t4_status t4_verify_generated(t4_device *device, const t4_verify_options *option
 static t4_status check_known(const verifier *run, const t4_op *op, const t4_kat *kat, t4_case *test,
                              t4_error *error)
 {
-    T4_TRY(op->read_known(kat, test, error));
+    T4_TRY(t4_case_from_known(op, kat, test, error));
     t4_results wanted = {0}, got;
     for (int i = 0; i < test->buffer_count; i++) {
         const t4_buffer *buffer = &test->buffers[i];

@@ -1,0 +1,261 @@
+/* RMSNorm, both projections and SwiGLU in one launch. The contract is in ref/layers/norm_gate_up.h.
+ *
+ * Four warps take a tile of 32 outputs: gate's two chains, then up's. Every block works out the
+ * norm for itself while its first weights are under way, and keeps h in shared memory as
+ * [row][chain][held steps]. The padding after a row keeps two rows' octets in different banks. */
+#include "cuda/layers/norm.cuh"
+#include "cuda/layers/silu.cuh"
+#include "cuda/matmul/mma.cuh"
+
+namespace
+{
+
+using Params = t4_gate_up_params;
+
+DEVICE u32 block_tiles()
+{
+    return block_size() / T4_GATE_UP_TILE_THREADS;
+}
+
+DEVICE u32 h_address(const Params &p, u32 row, u32 way)
+{
+    u32 chain_bytes = X_STEP_BYTES * p.held_steps;
+    return shared_base() + row * (2 * chain_bytes + T4_GATE_UP_ROW_PADDING) + way * chain_bytes;
+}
+
+/* Four partial sums, of which the first then becomes the row's inverse RMS. */
+DEVICE u32 norm_slot(const Params &p, u32 row)
+{
+    return shared_base() + p.norm_offset + 16 * row;
+}
+
+template <Access Kind, int Count>
+DEVICE float add_squares(const t4_norm_params &p, u32 row)
+{
+    t4_output_params stream_out = {p.residual_out, 0, T4_KERNEL_F32};
+    Output s_out{stream_out};
+    bool writes = Kind != NARROW && p.residual_out && row % grid_size() == block_index();
+    float squares = 0;
+    for_strips<Kind, Count>((u64)row * p.k, p.k, [&](const Strip<Kind, Count> &strip) INLINED {
+        Stream<Kind, Count> s(p, strip);
+        UNROLL
+        for (int i = 0; i < Count; i++) {
+            squares = add_products(squares, s[i], s[i]);
+            if (writes)
+                strip.put(s_out, i, s[i]);
+        }
+    });
+    return squares;
+}
+
+DEVICE void find_norms(const Params &params)
+{
+    const t4_norm_params &p = params.norm;
+    bool narrow = p.x_dtype != T4_KERNEL_F32 && !p.residual && !p.residual_out;
+    NO_UNROLL
+    for (u32 row = thread_index() / T4_ROW_THREADS; row < p.m; row += block_tiles())
+        share_sum(p.k % T4_OCTET ? add_squares<RAGGED, 1>(p, row)
+                  : narrow       ? add_squares<NARROW, 4>(p, row)
+                                 : add_squares<WIDE, 2>(p, row),
+                  norm_slot(params, row));
+    sync_block();
+    if (thread_index() < p.m) {
+        u32 slot = norm_slot(params, thread_index());
+        store_shared<1>(slot, {as_bits(inverse_rms(p, shared_sum(slot)))});
+    }
+}
+
+DEVICE void put_h_octet(const Params &params, u32 row, u32 column, float inverse, u32 address)
+{
+    const t4_norm_params &p = params.norm;
+    if (!params.gate.inputs && p.k % T4_OCTET == 0) {
+        Strip<WIDE, 1> strip{(u64)row * p.k, column, p.k};
+        Stream<WIDE, 1> s(p, strip);
+        auto weight = strip.in_first_row().fetch(p.weight, p.weight_dtype);
+        store_shared(address, column < p.k ? rounded(normalised(s[0], inverse, weight[0], p.weight))
+                                           : Words<4>{});
+        return;
+    }
+    NO_UNROLL
+    for (u32 j = 0; j < T4_OCTET; j++) {
+        u32 input = params.gate.inputs ? load<1>(params.gate.inputs + 4 * (u64)(column + j))[0]
+                                       : column + j;
+        float h = 0;
+        if (input < p.k) {
+            u64 index = (u64)row * p.k + input;
+            float s = add(element(p.x, p.x_dtype, index),
+                          p.residual ? element(p.residual, T4_KERNEL_F32, index) : 0);
+            h = mul(mul(s, inverse), p.weight ? element(p.weight, p.weight_dtype, input) : 1);
+        }
+        store_shared_u16(address + 2 * j, f32_to_f16(h));
+    }
+}
+
+/* The part of h that lies `done` steps into each chain. */
+DEVICE void hold_h(const Params &p, u32 done)
+{
+    u32 octets = T4_STEP_COLUMNS / T4_OCTET * smaller(p.held_steps, p.chain_steps - done);
+    NO_UNROLL
+    for (u32 i = thread_index(); i < 2 * p.norm.m * octets; i += block_size()) {
+        u32 octet = i % octets, way = i / octets % 2, row = i / octets / 2;
+        u32 column = T4_STEP_COLUMNS * (way * p.chain_steps + done) + T4_OCTET * octet;
+        if (column < p.gate.columns)
+            put_h_octet(p, row, column, as_float(load_shared<1>(norm_slot(p, row))[0]),
+                        h_address(p, row, way) + 16 * octet);
+    }
+}
+
+DEVICE t4_packed layer_of(const Params &p, bool up)
+{
+    t4_packed w = p.gate;
+    if (up) {
+        w.codes = p.up.codes;
+        w.scales = p.up.scales;
+        w.bytes = p.up.bytes;
+        w.table = p.up.table;
+        w.exponents = p.up.exponents;
+        w.bias = p.up.bias;
+        w.scale_offset = p.up.scale_offset;
+        w.exponent = p.up.exponent;
+    }
+    return w;
+}
+
+/* A warp's main loop, for pipeline.cuh. It is also its own source of B fragments. */
+template <class Format, class Shape>
+struct Projection : MmaSums<Shape> {
+    static constexpr bool SHORT_OF_REGISTERS = false;
+    static constexpr int ROUND = ROUND_STEPS<Shape, Format>, FRAGMENTS = Shape::ROWS / 8;
+
+    const t4_packed &w;
+    const Format &format;
+    WeightTile<Format, true> tile;
+    u32 h[FRAGMENTS]; /* this lane's columns of the round at hand */
+    Step<Format> steps[2][ROUND];
+
+    DEVICE Projection(const t4_packed &layer, const Format &its_format, u32 its_tile)
+        : w(layer), format(its_format), tile(w, its_tile, thread_index() % WARP / 4)
+    {
+    }
+
+    DEVICE void fetch(int set, u32 step)
+    {
+        UNROLL
+        for (int slot = 0; slot < ROUND; slot++)
+            tile.fetch(format, w, step, slot, thread_index() % WARP, steps[set][slot]);
+    }
+
+    DEVICE void clear(int set)
+    {
+        UNROLL
+        for (int slot = 0; slot < ROUND; slot++)
+            steps[set][slot] = {};
+    }
+
+    DEVICE u32 arrive(int set) const
+    {
+        return steps[set][0].codes[0][0] & tile.nothing;
+    }
+
+    DEVICE Words<4> fragment(int, int slot, int half, int index) const
+    {
+        return load_shared<4>(h[index] + X_STEP_BYTES * slot + 16 * half);
+    }
+
+    DEVICE void multiply(int set, u32)
+    {
+        this->template multiply_steps<ROUND>(tile, format, steps[set], *this, set);
+        UNROLL
+        for (int i = 0; i < FRAGMENTS; i++)
+            h[i] += ROUND * X_STEP_BYTES;
+    }
+};
+
+/* Four outputs of one projection, whose chains were left by warps `first_warp` and the next. */
+template <class Shape>
+DEVICE void project(const t4_packed &w, u32 first_warp, u32 row, u32 n, float (&outputs)[4])
+{
+    Words<1> exponents = load<1>(w.exponents + n);
+    Words<4> bias = {};
+    load_if(w.bias != 0, w.bias + 4 * (u64)n, bias);
+    u32 quad = n / 4 % Shape::QUADS;
+    Words<4> first = load_shared<4>(Shape::sums_address(first_warp, row, quad)),
+             second = load_shared<4>(Shape::sums_address(first_warp + 1, row, quad));
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        outputs[i] = add(mul(add(as_float(first[i]), as_float(second[i])),
+                             power_of_two(signed_byte(exponents[0], i))),
+                         as_float(bias[i]));
+}
+
+template <class Shape>
+DEVICE void finish_tile(const Params &p, u32 tile)
+{
+    u32 thread = thread_index() % T4_GATE_UP_TILE_THREADS,
+        first_warp = (thread_index() - thread) / WARP;
+    u32 row = thread / Shape::QUADS, n = T4_TILE_ROWS * tile + 4 * (thread % Shape::QUADS);
+    if (row >= p.norm.m || n >= p.gate.n)
+        return;
+    float gate[4], up[4], y[4];
+    project<Shape>(p.gate, first_warp, row, n, gate);
+    project<Shape>(layer_of(p, true), first_warp + 2, row, n, up);
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        y[i] = swiglu(gate[i], up[i]);
+    Output output{p.y};
+    output.put((u64)row * p.gate.n + n, y, p.gate.n - n, p.gate.n % 4 == 0);
+    output.finish(p.known_flags);
+}
+
+template <class Format, int Rows>
+DEVICE void run(const Params &p)
+{
+    using Shape = Tiling<Rows, 1, 0, 2, Rows, Rows>;
+    u32 lane = thread_index() % WARP, warp = thread_index() / WARP, way = warp % 2;
+    t4_packed w = layer_of(p, warp / 2 % 2);
+    Format format(w, lane);
+    bool has_norms = false;
+    NO_UNROLL
+    for (u32 first = block_index() * block_tiles(); first < w.tiles;
+         first += grid_size() * block_tiles()) {
+        Projection<Format, Shape> loop(w, format, first + warp / 4);
+        Work work = {};
+        NO_UNROLL
+        for (u32 done = 0; done < p.chain_steps; done += p.held_steps) {
+            work.first_step = way * p.chain_steps + done;
+            work.end_step = work.loop_end = smaller(work.first_step + p.held_steps,
+                                                    smaller((way + 1) * p.chain_steps, w.steps));
+            run_chain(loop, work, [&]() INLINED {
+                if (!has_norms)
+                    find_norms(p);
+                has_norms = true;
+                sync_block();
+                hold_h(p, done);
+                sync_block();
+                UNROLL
+                for (int i = 0; i < Rows / 8; i++)
+                    loop.h[i] = h_address(p, smaller(8 * i + lane / 4, p.norm.m - 1), way) +
+                                2 * T4_LANE_COLUMNS * (lane % 4);
+            });
+        }
+        sync_block();
+        work.lane = lane;
+        work.way = warp;
+        loop.deposit_quads(work, 0, lane / 4, [](Words<4> outputs) { return outputs; });
+        sync_block();
+        finish_tile<Shape>(p, first + warp / 4);
+    }
+}
+
+} // namespace
+
+#define GATE_UP_KERNEL(name, rows, ...)                                                            \
+    KERNEL(T4_GATE_UP_TILES *T4_GATE_UP_TILE_THREADS, 1)                                           \
+    norm_gate_up_##rows##_##name(const Params p)                                                   \
+    {                                                                                              \
+        run<__VA_ARGS__, rows>(p);                                                                 \
+    }
+#define GATE_UP_KERNELS(name, ...)                                                                 \
+    GATE_UP_KERNEL(name, 8, __VA_ARGS__) GATE_UP_KERNEL(name, 16, __VA_ARGS__)
+
+T4_GATE_UP_DECODERS(GATE_UP_KERNELS)

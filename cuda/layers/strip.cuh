@@ -1,0 +1,96 @@
+/* A thread's share of a row: a few octets, whose loads all go out before any is used. The loads
+ * are coherent, since an output may be one of the inputs. */
+#pragma once
+
+#include "cuda/layers/params.h"
+#include "cuda/matmul/octet.cuh"
+#include "cuda/matmul/output.cuh"
+
+/* NARROW arrays are 16-bit. With WIDE ones they are aligned to whole octets; RAGGED ones are not.
+ */
+enum Access {
+    NARROW,
+    WIDE,
+    RAGGED
+};
+
+DEVICE float element(u64 array, u32 dtype, u64 index)
+{
+    if (dtype == T4_KERNEL_F32)
+        return as_float(load_pinned<1>(array + 4 * index)[0]);
+    u16 half = load_pinned_u16(array + 2 * index);
+    return dtype == T4_KERNEL_F16 ? f16_to_f32(half) : as_float((u32)half << 16);
+}
+
+/* Which octets those are: from column `first`, of a row that is `length` long. */
+template <Access Kind, int Count>
+struct Strip {
+    static constexpr u32 APART = T4_OCTET * T4_ROW_THREADS, SPAN = Count * APART;
+    u64 row_start;
+    u32 first, length;
+
+    DEVICE u32 valid(int i) const
+    {
+        return first + i * APART < length ? length - first - i * APART : 0;
+    }
+
+    struct Values {
+        RawOctet raw[Count];
+        u32 dtype;
+
+        DEVICE Octet operator[](int i) const
+        {
+            if (Kind == NARROW)
+                return raw[i].widen(dtype == T4_KERNEL_F16 ? T4_KERNEL_F16 : T4_KERNEL_BF16);
+            return raw[i].widen(Kind == RAGGED ? T4_KERNEL_F32 : dtype);
+        }
+    };
+
+    /* Zeros beyond the row's end, and where there is no array. */
+    DEVICE Values fetch(u64 array, u32 dtype) const
+    {
+        Values values = {{}, dtype};
+        u32 size = Kind != NARROW && dtype == T4_KERNEL_F32 ? 4 : 2;
+        u64 address = settled(array + (row_start + first) * size);
+        UNROLL
+        for (int i = 0; i < Count; i++) {
+            RawOctet &raw = values.raw[i];
+            bool wanted = array && first + i * APART < length;
+            if constexpr (Kind == RAGGED) {
+                UNROLL
+                for (u32 j = 0; j < T4_OCTET; j++)
+                    if (wanted && j < valid(i))
+                        (j < 4 ? raw.first : raw.second)[j % 4] =
+                            as_bits(element(array, dtype, row_start + first + i * APART + j));
+            } else {
+                load_pinned_if(wanted, address + i * APART * size, raw.first);
+                load_pinned_if(wanted && size == 4, address + i * APART * size + 16, raw.second);
+            }
+        }
+        return values;
+    }
+
+    DEVICE void put(Output &output, int i, const Octet &values) const
+    {
+        if (first + i * APART < length)
+            output.put(row_start + first + i * APART, values.at, valid(i), Kind != RAGGED);
+    }
+
+    /* The same columns of an array that has only one row. */
+    DEVICE Strip in_first_row() const
+    {
+        return {0, first, length};
+    }
+};
+
+/* Calls `visit` on this thread's strips of a row. */
+template <Access Kind, int Count, class Visit>
+DEVICE void for_strips(u64 row_start, u32 length, Visit visit)
+{
+    Strip<Kind, Count> strip{row_start, T4_OCTET * (thread_index() % T4_ROW_THREADS), length};
+    NO_UNROLL
+    for (; strip.first < length; strip.first += strip.SPAN)
+        visit(strip);
+}
+
+#define ROW_KERNEL KERNEL(T4_ROW_THREADS, T4_ROW_BLOCKS)
