@@ -1,7 +1,10 @@
-"""Times PyTorch's INT4 kernel and bitsandbytes' NF4 beside ours, as `t4 bench` does: graph replays
-that rotate through more weights than the L2 holds. The peers' outputs are not checked.
+"""Times other libraries beside ours, as `t4 bench` does: graph replays that rotate through more
+weights than the L2 holds. The peers' outputs are not checked.
 
-Usage: python3 tools/bench_peers.py [--t4 build/t4] [--n 14336] [--k 4096] [--jsonl FILE]
+- matmul: PyTorch's INT4 kernel, and bitsandbytes' NF4.
+- backward_adamw: PyTorch's mm, fused AdamW and f16 copy.
+
+Usage: python3 tools/bench_peers.py [--op OP] [--t4 build/t4] [--n 14336] [--k 4096] [--jsonl FILE]
 """
 
 import argparse
@@ -42,7 +45,8 @@ PEERS = [
 
 
 def time_us(layers: list[Multiply], x: Any) -> list[float]:
-    layers[0](x)
+    for layer in layers:
+        layer(x)
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -60,68 +64,75 @@ def time_us(layers: list[Multiply], x: Any) -> list[float]:
     return samples
 
 
-def ours(t4: str, name: str, n: int, k: int) -> list[Record]:
+def ours(t4: str, **options: object) -> list[Record]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "bench.jsonl")
-        command = [
-            t4,
-            "bench",
-            "--op",
-            "matmul",
-            "--format",
-            name,
-            "--n",
-            str(n),
-            "--k",
-            str(k),
-        ]
-        subprocess.run(
-            [*command, "--jsonl", str(path)], check=True, stdout=subprocess.DEVNULL
-        )
+        flags = [word for key in options for word in (f"--{key}", str(options[key]))]
+        command = [t4, "bench", *flags, "--jsonl", str(path)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         records = map(json.loads, path.read_text().splitlines())
         return [record for record in records if record["variant"] == "auto"]
 
 
-def compare(t4: str, n: int, k: int) -> Iterator[Record]:
-    copies = 1 + 6 * torch.cuda.get_device_properties(0).L2_cache_size // (n * k // 2)
+def beside(own: Record, variant: str, samples: list[float]) -> Record:
+    same = ("version", "op", "format", "m", "n", "k", "device", "commit")
+    deciles = statistics.quantiles(samples, n=10, method="inclusive")
+    return {key: own[key] for key in same} | {
+        "variant": variant,
+        "median_us": deciles[4],
+        "p10_us": deciles[0],
+        "p90_us": deciles[8],
+        "samples_us": samples,
+    }
+
+
+def copies_of(size: int) -> range:
+    return range(1 + 6 * torch.cuda.get_device_properties(0).L2_cache_size // size)
+
+
+def compare_matmul(t4: str, n: int, k: int) -> Iterator[Record]:
     for variant, name, make_layer, dtype in PEERS:
-        own_records = ours(t4, name, n, k)
+        own_records = ours(t4, op="matmul", format=name, n=n, k=k)
         yield from own_records
         try:
-            layers = [make_layer(n, k) for _ in range(copies)]
+            layers = [make_layer(n, k) for _ in copies_of(n * k // 2)]
         except (ImportError, RuntimeError) as reason:
             print(f"{variant} skipped: {reason}")
             continue
         for own in own_records:
-            samples = time_us(
-                layers,
-                torch.randn(own["m"], k, dtype=getattr(torch, dtype), device="cuda"),
-            )
-            deciles = statistics.quantiles(samples, n=10, method="inclusive")
-            same = {
-                key: own[key]
-                for key in (
-                    "version",
-                    "op",
-                    "format",
-                    "m",
-                    "n",
-                    "k",
-                    "device",
-                    "commit",
-                )
-            }
-            times = {
-                "median_us": deciles[4],
-                "p10_us": deciles[0],
-                "p90_us": deciles[8],
-                "samples_us": samples,
-            }
-            yield same | {"variant": variant} | times
+            x = torch.randn(own["m"], k, dtype=getattr(torch, dtype), device="cuda")
+            yield beside(own, variant, time_us(layers, x))
+
+
+def torch_step(n: int, k: int) -> Multiply:
+    master = torch.randn(n, k, device="cuda", requires_grad=True)
+    weights = master.detach().half()
+    optimiser = torch.optim.AdamW([master], lr=1e-4, fused=True, capturable=True)
+
+    def step(operands: Any) -> None:
+        dy, x = operands
+        master.grad = torch.mm(dy.t(), x, out_dtype=torch.float32)
+        optimiser.step()
+        weights.copy_(master.detach())
+
+    return step
+
+
+def compare_adamw(t4: str, n: int, k: int) -> Iterator[Record]:
+    steps = [torch_step(n, k) for _ in copies_of(18 * n * k)]
+    for m in (512, 2048):
+        (own,) = ours(t4, op="backward_adamw", m=m, n=n, k=k)
+        yield own
+        operands = [torch.randn(m, size, device="cuda").half() for size in (n, k)]
+        yield beside(own, "torch", time_us(steps, operands))
+
+
+COMPARISONS = {"matmul": compare_matmul, "backward_adamw": compare_adamw}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--op", choices=COMPARISONS, default="matmul")
     parser.add_argument("--t4", default="build/t4")
     parser.add_argument("--n", type=int, default=14336)
     parser.add_argument("--k", type=int, default=4096)
@@ -131,7 +142,7 @@ def main() -> None:
         parser.error("PyTorch sees no GPU")
     print(f"measured on {torch.cuda.get_device_name()}, N x K = {args.n} x {args.k}")
     lines = []
-    for record in compare(args.t4, args.n, args.k):
+    for record in COMPARISONS[args.op](args.t4, args.n, args.k):
         print(
             "{format:4} m={m:<5} {variant:13} {median_us:9.1f} us".format_map(record),
             flush=True,
