@@ -282,6 +282,11 @@ WORD_LOADS(load_shared, u32, "r", "ld.shared")
 #undef WORD_LOADS
 #undef GUARDED
 
+DEVICE void prefetch_to_l2(u64 address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 #define WORD_STORES(name, address_type, constraint, spelling)                                      \
     template <int Count>                                                                           \
     DEVICE void name(address_type address, const Words<Count> &v)                                  \
@@ -339,6 +344,11 @@ DEVICE void store_u16(u64 address, u16 value)
 DEVICE void sync_block()
 {
     asm volatile("bar.sync 0;" ::: "memory");
+}
+
+DEVICE void sleep_a_microsecond()
+{
+    asm volatile("nanosleep.u32 1000;");
 }
 
 DEVICE void sync_warp()

@@ -8,6 +8,8 @@ template <Access Kind, int Count>
 struct Stream {
     typename Strip<Kind, Count>::Values x, residual;
 
+    Stream() = default;
+
     DEVICE Stream(const t4_norm_params &p, const Strip<Kind, Count> &strip)
         : x(strip.fetch(p.x, p.x_dtype)),
           residual(strip.fetch(Kind == NARROW ? 0 : p.residual, T4_KERNEL_F32))

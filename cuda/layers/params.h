@@ -6,7 +6,7 @@
 
 enum {
     T4_ROW_THREADS = 128, /* that share a row, or a run of elements */
-    T4_ROW_BLOCKS = 8,    /* an SM */
+    T4_SM_RUNS = 8,
     T4_RUN_ELEMENTS = 4096,
     T4_GATE_UP_TILE_THREADS = 128, /* two matrices, two ways */
     T4_GATE_UP_TILES = 4,          /* the most in a block */

@@ -10,17 +10,12 @@
 #define KERNEL_FOR(name, is_ragged, is_wide)                                                       \
     ((is_ragged) ? name "_ragged" : (is_wide) ? name "_wide" : name "_narrow")
 
-static t4_launch row_launch(const char *module, const char *kernel, int64_t rows,
-                            const t4_target *target)
+static t4_launch row_launch(const char *kernel, int64_t rows)
 {
     enum {
-        SLOT_BYTES = 64
+        SUMS_BYTES = 32
     };
-    return (t4_launch){module,
-                       kernel,
-                       {t4_resident_grid(rows, target->sms, T4_ROW_THREADS)},
-                       T4_ROW_THREADS,
-                       SLOT_BYTES};
+    return (t4_launch){T4_RMSNORM_MODULE, kernel, {(uint32_t)rows}, T4_ROW_THREADS, SUMS_BYTES};
 }
 
 static bool reads_f32(const t4_norm_params *p)
@@ -32,19 +27,20 @@ static bool reads_f32(const t4_norm_params *p)
 t4_status t4_plan_rmsnorm(const t4_rmsnorm_args *args, const t4_target *target, t4_plan *plan,
                           t4_error *error)
 {
+    (void)target;
     t4_rmsnorm_params p = {{args->x, args->weight, args->residual, args->residual_out,
                             args->x_dtype, args->weight_dtype, (unsigned)args->m, (unsigned)args->k,
                             args->epsilon},
                            {args->y, args->flags, args->y_dtype}};
     t4_launch launch =
-        row_launch(T4_RMSNORM_MODULE, KERNEL_FOR("rmsnorm", args->k % T4_OCTET, reads_f32(&p.norm)),
-                   args->m, target);
+        row_launch(KERNEL_FOR("rmsnorm", args->k % T4_OCTET, reads_f32(&p.norm)), args->m);
     return args->m ? t4_plan_launch(plan, &launch, &p, sizeof p, error) : T4_OK;
 }
 
 t4_status t4_plan_rmsnorm_backward(const t4_rmsnorm_backward_args *args, const t4_target *target,
                                    t4_plan *plan, t4_error *error)
 {
+    (void)target;
     t4_rmsnorm_backward_params p = {{args->x, args->weight, args->d_residual, 0, args->x_dtype,
                                      args->weight_dtype, (unsigned)args->m, (unsigned)args->k,
                                      args->epsilon},
@@ -53,8 +49,7 @@ t4_status t4_plan_rmsnorm_backward(const t4_rmsnorm_backward_args *args, const t
                                     args->y_dtype};
     bool is_wide = reads_f32(&p.norm) || args->y_dtype == T4_F32;
     t4_launch launch =
-        row_launch(T4_RMSNORM_MODULE, KERNEL_FOR("rmsnorm_backward", args->k % T4_OCTET, is_wide),
-                   args->m, target);
+        row_launch(KERNEL_FOR("rmsnorm_backward", args->k % T4_OCTET, is_wide), args->m);
     return args->m ? t4_plan_launch(plan, &launch, &p, sizeof p, error) : T4_OK;
 }
 
@@ -66,11 +61,14 @@ static t4_status plan_elements(t4_swiglu_params p, int64_t count, const t4_targe
     for (int is_rest = 0; is_rest < 2; is_rest++) {
         p.first = p.end;
         p.end = (unsigned long long)(is_rest ? count : count - count % T4_OCTET);
-        t4_launch launch =
-            row_launch(T4_SWIGLU_MODULE,
-                       p.dy ? KERNEL_FOR("swiglu_backward", is_rest, is_wide)
-                            : KERNEL_FOR("swiglu", is_rest, is_wide),
-                       t4_ceil_div((int64_t)(p.end - p.first), T4_RUN_ELEMENTS), target);
+        t4_launch launch = {
+            T4_SWIGLU_MODULE,
+            p.dy ? KERNEL_FOR("swiglu_backward", is_rest, is_wide)
+                 : KERNEL_FOR("swiglu", is_rest, is_wide),
+            {t4_resident_grid(t4_ceil_div((int64_t)(p.end - p.first), T4_RUN_ELEMENTS), target->sms,
+                              T4_ROW_THREADS)},
+            T4_ROW_THREADS,
+            0};
         if (p.end > p.first)
             T4_TRY(t4_plan_launch(plan, &launch, &p, sizeof p, error));
     }

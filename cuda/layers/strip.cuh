@@ -92,5 +92,3 @@ DEVICE void for_strips(u64 row_start, u32 length, Visit visit)
     for (; strip.first < length; strip.first += strip.SPAN)
         visit(strip);
 }
-
-#define ROW_KERNEL KERNEL(T4_ROW_THREADS, T4_ROW_BLOCKS)

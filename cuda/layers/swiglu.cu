@@ -61,11 +61,11 @@ DEVICE void backward(const t4_swiglu_params &p)
 } // namespace
 
 #define SWIGLU_KERNELS(name, kind, forward_octets, backward_octets)                                \
-    ROW_KERNEL swiglu_##name(const t4_swiglu_params p)                                             \
+    KERNEL(T4_ROW_THREADS, T4_SM_RUNS) swiglu_##name(const t4_swiglu_params p)                     \
     {                                                                                              \
         forward<kind, forward_octets>(p);                                                          \
     }                                                                                              \
-    ROW_KERNEL swiglu_backward_##name(const t4_swiglu_params p)                                    \
+    KERNEL(T4_ROW_THREADS, T4_SM_RUNS) swiglu_backward_##name(const t4_swiglu_params p)            \
     {                                                                                              \
         backward<kind, backward_octets>(p);                                                        \
     }

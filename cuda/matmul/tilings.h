@@ -27,7 +27,7 @@
 /* And those of dX = dY W, as backward_<name>. */
 #define T4_BACKWARD_TILINGS(X)                                                                     \
     X(batch_64,   Transposed, 64,  4,  2,   1,    64,  64,  256,    1)                             \
-    X(prefill,    Transposed, 128, 8,  1,   1,    64,  64,  256,    1)
+    X(prefill,    Transposed, 128, 8,  1,   1,    128, 64,  256,    1)
 /* clang-format on */
 
 #endif

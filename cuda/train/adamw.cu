@@ -5,6 +5,30 @@
 namespace
 {
 
+/* div.rn and sqrt.rn each hide a branch, which keeps a thread's elements from overlapping. */
+DEVICE float newton_root(float v)
+{
+    u32 bits = smaller(as_bits(v), 0x7f7fffff), guess = 0x5f3759df - bits / 2;
+    float root = mul(as_float(bits), as_float(guess)), half_inverse = as_float(guess - 0x800000);
+    UNROLL
+    for (int i = 0; i < 3; i++) {
+        float miss = fused(-root, half_inverse, 0.5f);
+        root = fused(root, miss, root);
+        half_inverse = fused(half_inverse, miss, half_inverse);
+    }
+    return root;
+}
+
+DEVICE float newton_quotient(float a, float b)
+{
+    float guess = as_float(0x7ef311c7 - as_bits(b));
+    float quotient = mul(a, guess), miss = fused(-b, guess, 1);
+    UNROLL
+    for (int i = 0; i < 3; i++, miss = mul(miss, miss))
+        quotient = fused(quotient, miss, quotient);
+    return quotient;
+}
+
 struct Update {
     const t4_update_params &p;
     float gradient_factor = 0, decay = 0, step_size = 0, second_correction = 0;
@@ -47,7 +71,7 @@ struct Update {
             float m = as_float(state.first[i]), v = as_float(state.second[i]);
             m = fused(p.first_rate, sub(g, m), m);
             v = fused(mul(p.second_rate, g), g, mul(p.beta2, v));
-            float direction = divide(m, fused(square_root(v), second_correction, p.eps));
+            float direction = newton_quotient(m, fused(newton_root(v), second_correction, p.eps));
             state.master[i] =
                 as_bits(fused(-step_size, direction, mul(as_float(state.master[i]), decay)));
             state.first[i] = as_bits(m);

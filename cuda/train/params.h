@@ -21,6 +21,7 @@ typedef struct t4_product_params {
     unsigned long long a, b;
     unsigned a_row_bytes, b_row_bytes;
     unsigned rows, columns, depth;
+    unsigned staggered_blocks, stagger_us;
 } t4_product_params;
 
 typedef struct t4_scale_params {

@@ -1,7 +1,5 @@
 #include "cuda/train/plan.h"
 
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "base/util.h"
 #include "cuda/dense/params.h"
@@ -47,7 +45,7 @@ static t4_status place_operand(const t4_planner *to, const t4_operand *operand, 
 
 #define TILINGS_OF(name)                                                                           \
     {                                                                                              \
-        name "_wide", name "_thin", name "_square"                                                 \
+        name "_wide", name "_thin"                                                                 \
     }
 
 /* `call` begins with the product's parameters, which this fills in. */
@@ -58,21 +56,19 @@ static t4_status plan_product(const t4_planner *to, const t4_product *product, c
     int64_t rows = product->a.size, columns = product->b.size;
     if (rows == 0)
         return T4_OK;
-    *call = (t4_product_params){
-        .rows = (unsigned)rows, .columns = (unsigned)columns, .depth = (unsigned)product->depth};
+    call->rows = (unsigned)rows;
+    call->columns = (unsigned)columns;
+    call->depth = (unsigned)product->depth;
     T4_TRY(place_operand(to, &product->a, product->depth, &call->a, &call->a_row_bytes, error));
     T4_TRY(place_operand(to, &product->b, product->depth, &call->b, &call->b_row_bytes, error));
     bool is_thin = t4_min(rows, columns) <= 64 && product->depth > 64;
     int64_t height = is_thin ? T4_THIN_SIZE : T4_WIDE_ROWS,
             width = is_thin ? T4_THIN_SIZE : T4_WIDE_COLUMNS;
-    bool square = !is_thin && getenv("T4_SQUARE");
-    if (square)
-        width = 128;
     int64_t stages = is_thin ? T4_THIN_WAYS : 2;
     t4_launch launch = {module,
-                        kernels[square ? 2 : is_thin],
+                        kernels[is_thin],
                         {(uint32_t)(t4_ceil_div(rows, height) * t4_ceil_div(columns, width))},
-                        square ? 128 : T4_TRAIN_THREADS,
+                        T4_TRAIN_THREADS,
                         (uint32_t)(stages * 2 * T4_PRODUCT_STEP * (height + width))};
     return t4_plan_launch(to->plan, &launch, call, size, error);
 }
@@ -81,7 +77,7 @@ t4_status t4_plan_linear(const t4_planner *to, const t4_product *product,
                          const t4_linear_options *options, t4_address output, t4_address flags,
                          t4_error *error)
 {
-    static const char *const kernels[T4_PASSES][3] = {
+    static const char *const kernels[T4_PASSES][2] = {
         TILINGS_OF("forward"), TILINGS_OF("backward_input"), TILINGS_OF("backward_weight")};
     t4_linear_call call = {
         .ending = {{output, flags, options->dtype}, options->alpha, options->accumulate}};
@@ -136,12 +132,29 @@ static t4_status begin_step(const t4_planner *to, const t4_product *scanned,
     return t4_plan_launch(to->plan, &launch, &p, sizeof p, error);
 }
 
+/* Spreads the first of many waves over about one tile's main loop. Hopper's time is measured, and
+ * Turing's is worked out from its mma rate at the boost clock. */
+static t4_product_params staggered(const t4_target *target, const t4_product *product)
+{
+    enum {
+        LEAST_WAVES = 6,
+        LONGEST_US = 1000
+    };
+    if (t4_product_outputs(product) <
+        (int64_t)LEAST_WAVES * target->sms * T4_WIDE_ROWS * T4_WIDE_COLUMNS)
+        return (t4_product_params){0};
+    int64_t ns_a_token = target->arch == T4_ARCH_HOPPER ? 27 : 60;
+    return (t4_product_params){
+        .staggered_blocks = (unsigned)target->sms,
+        .stagger_us = (unsigned)t4_min(LONGEST_US, 7 + product->depth * ns_a_token / 1000)};
+}
+
 t4_status t4_plan_backward_adamw(const t4_planner *to, const t4_product *product,
                                  const t4_adamw_state *state, const t4_adamw_options *options,
                                  t4_address flags, t4_error *error)
 {
     static const char *const kernels[] = TILINGS_OF("backward_adamw");
-    t4_fused_step_call call;
+    t4_fused_step_call call = {.product = staggered(to->target, product)};
     to->plan->uses_counters = true;
     T4_TRY(begin_step(to, product, state, options, flags, &call.ending, error));
     return plan_product(to, product, T4_ADAMW_MODULE, kernels, &call.product, sizeof call, error);

@@ -15,7 +15,7 @@ enum Rows {
     ACROSS
 };
 
-constexpr u32 STEP = T4_PRODUCT_STEP, SLICES = STEP / 8;
+constexpr u32 STEP = T4_PRODUCT_STEP, SLICES = STEP / 8, PREFETCHED_STEPS = 3;
 
 /* `Size` rows or columns of the product, of which each warp reads `Held`. */
 template <Rows Kind, u32 Size, u32 Held, u32 Threads>
@@ -63,6 +63,14 @@ struct Operand {
         }
     }
 
+    /* Each step of such rows is new to the L2, and one step ahead does not cover DRAM's latency. */
+    DEVICE void prefetch(u64 array, u32 depth, u32 end) const
+    {
+        if (Kind == ACROSS && Threads == 8 * STEP)
+            prefetch_to_l2(array + (u64)smaller(depth + thread / 8, end - 1) * row_bytes +
+                           2 * smaller(first + thread % 8 * (Size / 8), last));
+    }
+
     DEVICE void store(u32 stage) const
     {
         UNROLL
@@ -95,15 +103,16 @@ struct Team {
     static constexpr u32 STAGE_BYTES = A::BYTES + B::BYTES;
     static constexpr bool LONE = THREADS == WARP;
 
+    const t4_product_params &p;
     u32 lane, warp_m, warp_n;
     A a;
     B b;
     Words<4> a_fragments[2][Held / 32], b_fragments[2][Held / 32];
     float sums[Held / 16][Held / 8][4] = {};
 
-    DEVICE Team(const t4_product_params &p, u32 first_row, u32 first_column, u32 thread)
-        : lane(thread % WARP), warp_m(thread / WARP / WarpsN), warp_n(thread / WARP % WarpsN),
-          a(p.a, p.a_row_bytes, p.rows, first_row, thread),
+    DEVICE Team(const t4_product_params &params, u32 first_row, u32 first_column, u32 thread)
+        : p(params), lane(thread % WARP), warp_m(thread / WARP / WarpsN),
+          warp_n(thread / WARP % WarpsN), a(p.a, p.a_row_bytes, p.rows, first_row, thread),
           b(p.b, p.b_row_bytes, p.columns, first_column, thread)
     {
     }
@@ -113,6 +122,8 @@ struct Team {
         if (depth + STEP <= end) {
             a.template fetch<true>(depth, end);
             b.template fetch<true>(depth, end);
+            a.prefetch(p.a, depth + PREFETCHED_STEPS * STEP, end);
+            b.prefetch(p.b, depth + PREFETCHED_STEPS * STEP, end);
         } else {
             a.template fetch<false>(depth, end);
             b.template fetch<false>(depth, end);

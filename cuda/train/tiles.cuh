@@ -16,16 +16,28 @@ DEVICE void end_singly(Ending &ending, u64 index, u32 count, Sum sum_at)
         ending.template apply<1>(index + i, ending.template fetch<1>(true, index + i), {sum_at(i)});
 }
 
+/* Blocks that start together would all multiply, and then all wait for DRAM. Starting the first
+ * wave at intervals lets some do each. */
+DEVICE void stagger(const t4_product_params &p)
+{
+    if (block_index() >= p.staggered_blocks)
+        return;
+    NO_UNROLL
+    for (u32 us = block_index() * p.stagger_us / p.staggered_blocks; us; us--)
+        sleep_a_microsecond();
+}
+
 /* A warp hands over 8 rows of its 64 x 64 sums at a time, through its own patch of shared memory.
- * Half a warp then covers a row, with a quad a lane. */
-template <Rows KindA, Rows KindB, u32 WarpsN, class Ending>
+ * Half a warp then covers a row, with a quad a lane. The ending's loads run a part ahead. */
+template <Rows KindA, Rows KindB, class Ending>
 DEVICE void run_wide(const t4_product_params &p, Ending &ending)
 {
-    constexpr u32 HELD = 64, PATCH_ROW_BYTES = 4 * HELD + 32, COLUMNS = HELD * WarpsN;
+    constexpr u32 HELD = 64, PATCH_ROW_BYTES = 4 * HELD + 32, COLUMNS = T4_WIDE_COLUMNS;
+    stagger(p);
     Tile tile =
         tile_at(block_index(), ceil_div(p.rows, T4_WIDE_ROWS), ceil_div(p.columns, COLUMNS));
-    Team<KindA, KindB, T4_WIDE_ROWS / HELD, WarpsN, HELD> team(p, T4_WIDE_ROWS * tile.m,
-                                                               COLUMNS * tile.n, thread_index());
+    Team<KindA, KindB, T4_WIDE_ROWS / HELD, COLUMNS / HELD, HELD> team(
+        p, T4_WIDE_ROWS * tile.m, COLUMNS * tile.n, thread_index());
     team.run(shared_base(), 0, p.depth);
 
     ending.begin();
@@ -33,6 +45,17 @@ DEVICE void run_wide(const t4_product_params &p, Ending &ending)
     u32 top = T4_WIDE_ROWS * tile.m + HELD * team.warp_m,
         column = COLUMNS * tile.n + HELD * team.warp_n + 4 * (lane % 16);
     u32 own = patch + lane / 16 * PATCH_ROW_BYTES + 16 * (lane % 16);
+    using Fetched = typename Ending::template Fetched<4>;
+    Fetched next[4];
+    auto fetch = [&](u32 part) INLINED {
+        u32 row = top + 8 * part + lane / 16;
+        bool wanted = part < HELD / 8 && column < p.columns && p.columns % 4 == 0;
+        UNROLL
+        for (u32 i = 0; i < 4; i++)
+            next[i] = ending.template fetch<4>(wanted && row + 2 * i < p.rows,
+                                               (u64)row * p.columns + column + 2 * i * p.columns);
+    };
+    fetch(0);
     NO_UNROLL
     for (u32 part = 0; part < HELD / 8 && top + 8 * part < p.rows; part++) {
         u32 row = top + 8 * part + lane / 16;
@@ -60,10 +83,8 @@ DEVICE void run_wide(const t4_product_params &p, Ending &ending)
                            });
             continue;
         }
-        typename Ending::template Fetched<4> fetched[4];
-        UNROLL
-        for (u32 i = 0; i < 4; i++)
-            fetched[i] = ending.template fetch<4>(wanted(i), index + 2 * i * p.columns);
+        Fetched fetched[4] = {next[0], next[1], next[2], next[3]};
+        fetch(part + 1);
         UNROLL
         for (u32 i = 0; i < 4; i++)
             if (wanted(i))
@@ -128,13 +149,7 @@ DEVICE void run_thin(const t4_product_params &p, Ending &ending)
     {                                                                                              \
         Ending ending{p.ending};                                                                   \
         if (!ending.is_skipped())                                                                  \
-            run_wide<kind_a, kind_b, 4>(p.product, ending);                                        \
-    }                                                                                              \
-    KERNEL(128, 2) name##_square(const Call p)                                                     \
-    {                                                                                              \
-        Ending ending{p.ending};                                                                   \
-        if (!ending.is_skipped())                                                                  \
-            run_wide<kind_a, kind_b, 2>(p.product, ending);                                        \
+            run_wide<kind_a, kind_b>(p.product, ending);                                           \
     }                                                                                              \
     KERNEL(T4_TRAIN_THREADS, 2) name##_thin(const Call p)                                          \
     {                                                                                              \

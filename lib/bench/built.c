@@ -101,7 +101,7 @@ static t4_status time_case(t4_bench *bench, const t4_built_bench *cells, placed_
     }
     t4_cost cost = cells->op->cost(test);
     bool reads = mostly_reads(test, cost.bytes);
-    t4_stream_job stream = {&placed->from, &placed->to,
+    t4_stream_job stream = {&placed->from, reads ? NULL : &placed->to,
                             (size_t)t4_round_up((int64_t)cost.bytes / (reads ? 1 : 2), 16)};
     T4_TRY(t4_copies_create(bench, NULL, stream.bytes, &placed->from, error));
     variants[STREAM] = (t4_variant){.call = reads ? t4_bench_read : t4_bench_copy,

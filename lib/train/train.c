@@ -130,7 +130,7 @@ static t4_status check_step(const t4_adamw_state *state, const t4_adamw_options 
     } numbers[] = {{"lr", "finite and at least 0", options->lr, 0, INFINITY},
                    {"beta1", "at least 0 and below 1", options->beta1, 0, 1},
                    {"beta2", "at least 0 and below 1", options->beta2, 0, 1},
-                   {"eps", "finite and above 0 in f32", (float)options->eps, 0x1p-149, INFINITY},
+                   {"eps", "at least 1e-15 and below 1e15", options->eps, 1e-15, 1e15},
                    {"weight_decay", "finite and at least 0", options->weight_decay, 0, INFINITY}};
     for (size_t i = 0; i < T4_COUNT(numbers); i++)
         if (!(numbers[i].value >= numbers[i].low && numbers[i].value < numbers[i].above))

@@ -1,5 +1,6 @@
 #include "ref/train/adamw.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -15,6 +16,30 @@ static double power(double base, uint32_t exponent)
         base *= base;
     }
     return result;
+}
+
+float t4_ref_newton_root(float v)
+{
+    v = isfinite(v) && !signbit(v) ? v : FLT_MAX;
+    float guess = t4_f32_from_bits(0x5f3759df - (t4_f32_bits(v) >> 1));
+    float root = v * guess, half_inverse = guess / 2;
+    for (int step = 0; step < 3; step++) {
+        float miss = fmaf(-root, half_inverse, 0.5f);
+        root = fmaf(root, miss, root);
+        half_inverse = fmaf(half_inverse, miss, half_inverse);
+    }
+    return root;
+}
+
+float t4_ref_newton_quotient(float a, float b)
+{
+    float guess = t4_f32_from_bits(0x7ef311c7 - t4_f32_bits(b));
+    float quotient = a * guess, miss = fmaf(-b, guess, 1);
+    for (int step = 0; step < 3; step++) {
+        quotient = fmaf(quotient, miss, quotient);
+        miss *= miss;
+    }
+    return quotient;
 }
 
 void t4_ref_adamw(t4_gradient gradient, const t4_adamw_state *state,
@@ -43,7 +68,10 @@ void t4_ref_adamw(t4_gradient gradient, const t4_adamw_state *state,
               v = t4_ref_get(state->exp_avg_sq, T4_F32, i, 0);
         m = fmaf((float)(1 - options->beta1), g - m, m);
         v = fmaf((float)(1 - options->beta2) * g, g, (float)options->beta2 * v);
-        w = fmaf(-size, m / fmaf(sqrtf(v), correction, (float)options->eps), w * decay);
+        w = fmaf(
+            -size,
+            t4_ref_newton_quotient(m, fmaf(t4_ref_newton_root(v), correction, (float)options->eps)),
+            w * decay);
         t4_ref_put(state->exp_avg, T4_F32, i, m);
         raised |= t4_ref_put(state->exp_avg_sq, T4_F32, i, v) |
                   t4_ref_put(state->master, T4_F32, i, w) |

@@ -14,13 +14,19 @@
  *   g = sum (clip / loss_scale)
  *   m = fma(b1, g - m, m)
  *   v = fma(b2 g, g, beta2 v)
- *   w = fma(-size, m / fma(sqrt(v), c, eps), w decay)
+ *   w = fma(-size, quotient(m, fma(root(v), c, eps)), w decay)
  *
  * The f16 copy is w rounded once. T4_FLAG_NOT_FINITE says that w, its copy or v is Inf or NaN. */
 #ifndef T4_REF_TRAIN_ADAMW_H
 #define T4_REF_TRAIN_ADAMW_H
 
 #include "base/product.h"
+
+/* Three of Goldschmidt's steps from a guess made of the bits. The root is within 2 ulp for a normal
+ * v, and below 2^-63 for a smaller one; any other v counts as the largest float. The quotient is
+ * within 3 ulp for b from 2^-125 to 2^125. */
+float t4_ref_newton_root(float v);
+float t4_ref_newton_quotient(float a, float b);
 
 t4_status t4_ref_backward_adamw(const t4_product *product, t4_arch arch,
                                 const t4_adamw_state *state, const t4_adamw_options *options,
