@@ -22,7 +22,7 @@
 
 #include "base/product.h"
 
-/* Three of Goldschmidt's steps from a guess made of the bits. The root is within 2 ulp for a normal
+/* Three of Goldschmidt's steps from a guess made of the bits. The root is within 3 ulp for a normal
  * v, and below 2^-63 for a smaller one; any other v counts as the largest float. The quotient is
  * within 3 ulp for b from 2^-125 to 2^125. */
 float t4_ref_newton_root(float v);
