@@ -10,64 +10,6 @@
 static const int64_t model_layers[][2] = {
     {14336, 4096}, {4096, 14336}, {28672, 8192}, {4096, 4096}};
 
-START_TEST(no_kernel_spills_at_sm_75)
-{
-    if (!t4_embedded_module("matmul/u4", "cubin")) {
-        test_skip("ptxas is not installed");
-        return;
-    }
-    /* Without nvcc there is no cubin either, so only a deliberate build has one from clang. */
-    bool by_clang = strstr(t4_embedded_module("matmul/u4", "ptx")->bytes, "NVIDIA NVVM") == NULL;
-    test_output reports =
-        test_run("cat %s/*.usage | sed '%s' | grep 'spill stores'", test_built("ptx/cuda/matmul"),
-                 by_clang ? "/properties for [a-z]*_prefill$/,+1d" : "");
-    int kernels = 0;
-    for (const char *line = reports.out; *line; line = strchr(line, '\n') + 1, kernels++)
-        ck_assert_msg(
-            strncmp(line + strspn(line, " "), "0 bytes stack frame, 0 bytes spill stores", 41) == 0,
-            "%.80s", line);
-    ck_assert_int_gt(kernels, 100);
-    if (by_clang)
-        test_skip("the prefill kernels, which spill for some formats when clang compiles them");
-}
-END_TEST
-
-static char *add_launched(char *names, const t4_op *op, int64_t number)
-{
-    t4_error error;
-    t4_target t4 = {.sms = T4_SMS};
-    t4_case test;
-    t4_plan plan = {0};
-    ASSERT_OK(t4_case_generate(op, &t4, T4_CASES_TINY, 1, number, &test, &error));
-    ASSERT_OK(op->plan(&test, &t4, (const t4_address[T4_CASE_BUFFERS]){0}, &(t4_workspace){0},
-                       &plan, &error));
-    for (size_t i = 0; i < plan.count; i++)
-        names += sprintf(names, "cuda/%s.ptx %s(", plan.steps[i].launch.module,
-                         plan.steps[i].launch.kernel);
-    t4_plan_free(&plan);
-    t4_case_free(&test);
-    return names;
-}
-
-START_TEST(the_tiny_cases_reach_every_kernel)
-{
-    char *launched = sample_memory(1 << 20, 1), *end = launched;
-    const t4_op *ops[] = {&t4_op_matmul, &t4_op_dequant, &t4_op_matmul_backward_input};
-    for (size_t i = 0; i < T4_COUNT(ops); i++)
-        for (int64_t number = 0; number < T4_FORMAT_COUNT * ops[i]->cases[T4_CASES_TINY]; number++)
-            end = add_launched(end, ops[i], number);
-    for (const t4_embedded *file = t4_embedded_files; file->path; file++) {
-        if (strncmp(file->path, "cuda/matmul/", 12) != 0 || !strstr(file->path, ".ptx"))
-            continue;
-        for (const char *entry = file->bytes; (entry = strstr(entry, ".entry ")); entry++) {
-            const char *name =
-                test_format("%s %.*s(", file->path, (int)strcspn(entry + 7, "("), entry + 7);
-            ck_assert_msg(strstr(launched, name), "no case launches %s)", name);
-        }
-    }
-}
-END_TEST
-
 typedef struct counted {
     const t4_emu_stats *stats;
     double packed_bytes;
@@ -206,8 +148,6 @@ END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_test(tests, no_kernel_spills_at_sm_75);
-    tcase_add_test(tests, the_tiny_cases_reach_every_kernel);
     tcase_add_loop_test(tests, shared_memory_has_no_conflicts_and_keeps_up_with_the_tensor_cores, 0,
                         6);
     tcase_add_loop_test(tests, decode_fetches_each_weight_once, 0, 12);

@@ -1,0 +1,72 @@
+/* What must hold of every kernel. */
+#include <stdio.h>
+
+#include "lib/device/device.h"
+#include "tests/matmul/layers.h"
+
+START_TEST(no_kernel_spills_at_sm_75)
+{
+    if (!t4_embedded_module("matmul/u4", "cubin")) {
+        test_skip("ptxas is not installed");
+        return;
+    }
+    /* Without nvcc there is no cubin either, so only a deliberate build has one from clang. */
+    bool by_clang = strstr(t4_embedded_module("matmul/u4", "ptx")->bytes, "NVIDIA NVVM") == NULL;
+    test_output reports = test_run(
+        "cd %s && cat matmul/*.usage layers/*.usage train/*.usage | sed '%s' | grep 'spill stores'",
+        test_built("ptx/cuda"), by_clang ? "/properties for [a-z]*_prefill$/,+1d" : "");
+    int kernels = 0;
+    for (const char *line = reports.out; *line; line = strchr(line, '\n') + 1, kernels++)
+        ck_assert_msg(
+            strncmp(line + strspn(line, " "), "0 bytes stack frame, 0 bytes spill stores", 41) == 0,
+            "%.80s", line);
+    ck_assert_int_gt(kernels, 100);
+    if (by_clang)
+        test_skip("the prefill kernels, which spill for some formats when clang compiles them");
+}
+END_TEST
+
+static char *add_launched(char *names, const t4_op *op, int64_t number)
+{
+    t4_error error;
+    t4_target t4 = {.sms = T4_SMS};
+    t4_case test;
+    t4_plan plan = {0};
+    t4_address buffers[T4_CASE_BUFFERS];
+    for (int i = 0; i < T4_CASE_BUFFERS; i++)
+        buffers[i] = 256;
+    ASSERT_OK(t4_case_generate(op, &t4, T4_CASES_TINY, 1, number, &test, &error));
+    ASSERT_OK(op->plan(&test, &t4, buffers, &(t4_workspace){0}, &plan, &error));
+    for (size_t i = 0; i < plan.count; i++)
+        if (plan.steps[i].launch.kernel)
+            names += sprintf(names, "cuda/%s.ptx %s(", plan.steps[i].launch.module,
+                             plan.steps[i].launch.kernel);
+    t4_plan_free(&plan);
+    t4_case_free(&test);
+    return names;
+}
+
+START_TEST(the_tiny_cases_reach_every_kernel)
+{
+    char *launched = sample_memory(1 << 20, 1), *end = launched;
+    for (const t4_op *const *op = t4_ops; *op; op++)
+        for (int64_t number = 0;
+             number < t4_max(1, (*op)->format_count) * (*op)->cases[T4_CASES_TINY]; number++)
+            end = add_launched(end, *op, number);
+    for (const t4_embedded *file = t4_embedded_files; file->path; file++) {
+        if (strncmp(file->path, "cuda/probe/", 11) == 0 || !strstr(file->path, ".ptx"))
+            continue;
+        for (const char *entry = file->bytes; (entry = strstr(entry, ".entry ")); entry++) {
+            const char *name =
+                test_format("%s %.*s(", file->path, (int)strcspn(entry + 7, "("), entry + 7);
+            ck_assert_msg(strstr(launched, name), "no case launches %s)", name);
+        }
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, no_kernel_spills_at_sm_75);
+    tcase_add_test(tests, the_tiny_cases_reach_every_kernel);
+}
