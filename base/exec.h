@@ -2,7 +2,8 @@
 #ifndef T4_BASE_EXEC_H
 #define T4_BASE_EXEC_H
 
-/* Six numbers: unchecked, allow_races, allow_unwritten, arch, schedule_seed, instruction_budget. */
+/* Seven numbers: unchecked, allow_races, allow_unwritten, strict_fences, arch, schedule_seed and
+ * instruction_budget. */
 #define T4_EXEC_OPTIONS "T4_EXEC_OPTIONS"
 
 /* A file to which the runtime adds one of the letters below when the run has gone wrong. */

@@ -22,7 +22,7 @@
 #include "t4twin/types.h"
 
 typedef struct request {
-    bool unchecked, allow_races, allow_unwritten;
+    bool unchecked, allow_races, allow_unwritten, strict_fences;
     const char *arch, *schedule, *budget;
 } request;
 
@@ -174,8 +174,8 @@ static t4_status pass_options(const request *r, t4_error *error)
     if (r->budget)
         T4_TRY(cli_parse_number("--budget", r->budget, 1, UINT64_MAX, &budget, error));
     char text[96];
-    snprintf(text, sizeof text, "%d %d %d %d %" PRIu64 " %" PRIu64, r->unchecked, r->allow_races,
-             r->allow_unwritten, (int)arch, seed, budget);
+    snprintf(text, sizeof text, "%d %d %d %d %d %" PRIu64 " %" PRIu64, r->unchecked, r->allow_races,
+             r->allow_unwritten, r->strict_fences, (int)arch, seed, budget);
     return setenv(T4_EXEC_OPTIONS, text, 1) ? T4_NO_MEMORY(error, "the environment") : T4_OK;
 }
 
@@ -244,6 +244,8 @@ int cli_exec(int argc, char **argv)
         {"--allow-races", NULL, "do not look for races", .flag = &r.allow_races},
         {"--allow-unwritten", NULL, "do not look for uninitialised reads",
          .flag = &r.allow_unwritten},
+        {"--strict-fences", NULL, "demand the reader's fence after every atomic",
+         .flag = &r.strict_fences},
         {"--arch", "turing|hopper|...", "the mma arithmetic (default turing)", .value = &r.arch},
         {"--schedule", "SEED", "shuffle warps and blocks, in an order that replays",
          .value = &r.schedule},

@@ -13,7 +13,7 @@
 
 typedef struct request {
     const char *grid, *block, *shared, *stats, *on, *arch, *schedule, *budget, *threads;
-    bool unchecked, allow_races, allow_unwritten, cooperative, portable;
+    bool unchecked, allow_races, allow_unwritten, strict_fences, cooperative, portable;
     const char *path;
     char **words; /* the ARGs */
     int word_count;
@@ -105,7 +105,7 @@ static t4_status wants_gpu(const request *r, bool *gpu, t4_error *error)
 {
     bool needs_emulator = r->stats || r->arch || r->schedule || r->budget || r->threads ||
                           r->unchecked || r->allow_races || r->allow_unwritten || r->cooperative ||
-                          r->portable;
+                          r->portable || r->strict_fences;
     static const char *const choices[] = {"emu", "cuda"};
     int choice = !r->on && !needs_emulator && t4_gpu_count() > 0;
     if (r->on)
@@ -141,6 +141,7 @@ static t4_status run_on_emulator(request *r, t4_emu *emu, const t4_file *ptx, cl
     T4_TRY(t4_emu_load(emu, r->path, (const char *)ptx->bytes, ptx->size, &module, error));
     T4_TRY(t4_emu_describe(emu, module, r->launch.kernel, &kernel, error));
     T4_TRY(t4_emu_validate(emu, module, error));
+    t4_emu_set_strict_fences(emu, r->strict_fences);
     args->target.emu = emu;
     T4_TRY(cli_run_args_read(args, r->words, r->word_count, &kernel, error));
     r->launch.args = (const void *const *)args->values;
@@ -225,6 +226,8 @@ int cli_run(int argc, char **argv)
         {"--allow-races", NULL, "do not look for races", .flag = &r.allow_races},
         {"--allow-unwritten", NULL, "do not look for uninitialised reads",
          .flag = &r.allow_unwritten},
+        {"--strict-fences", NULL, "demand the reader's fence after every atomic",
+         .flag = &r.strict_fences},
         {"--stats", "FILE.json", "write the counters", .value = &r.stats},
         {"--arch", "turing|hopper|...", "the mma arithmetic (default turing)", .value = &r.arch},
         {"--schedule", "SEED", "shuffle warps and blocks, in an order that replays",

@@ -157,6 +157,13 @@ t4_status t4_emu_symbol(const t4_emu_module *module, const char *name, uint64_t 
     return T4_OK;
 }
 
+void t4_emu_set_strict_fences(t4_emu *emu, bool strict)
+{
+    emu_take_turn(emu);
+    emu->strict_fences = strict;
+    emu_end_turn(emu, T4_OK);
+}
+
 t4_status t4_emu_run(t4_emu *emu, t4_emu_module *module, const t4_emu_launch *launch,
                      t4_error *error)
 {

@@ -84,10 +84,21 @@ static const char *class_name(const ptx_instr *in, uint64_t stamp)
     return names[stamp & (EMU_CLASS_WRITE | EMU_CLASS_STRONG)];
 }
 
+static const char *remedy(const emu_visit *v, uint64_t earlier)
+{
+    uint64_t thread = thread_of(v, earlier), apart = thread ^ thread_of(v, v->stamp);
+    if (t4_order_awaits_fence(v->warp, thread, earlier >> v->warp->launch->stamp.clock_shift))
+        return "the earlier thread fenced, but this one needs a __threadfence() too, after it "
+               "reads the flag or takes the lock";
+    return apart >> EMU_BLOCK_LEVEL  ? "blocks hand over by a __threadfence() and then an atomic"
+           : apart >> EMU_WARP_LEVEL ? "warps need a barrier such as __syncthreads()"
+                                     : "even lanes of one warp need __syncwarp()";
+}
+
 static _Noreturn void report_race(const emu_visit *v, unsigned lane, uint64_t earlier)
 {
     const emu_launch *launch = v->warp->launch;
-    uint64_t thread = thread_of(v, earlier), apart = thread ^ thread_of(v, v->stamp);
+    uint64_t thread = thread_of(v, earlier);
     emu_text text = {0};
     t4_say_heading(&text, launch, T4_EMU_RACE);
     t4_say_address(&text, launch, emu_address(v->access, lane));
@@ -97,10 +108,7 @@ static _Noreturn void report_race(const emu_visit *v, unsigned lane, uint64_t ea
     t4_say_thread(&text, launch, thread >> EMU_BLOCK_LEVEL, thread % EMU_BLOCK_THREADS);
     t4_say(&text, "\n    at ");
     t4_say_place(&text, launch->program, instr_of(v, earlier));
-    t4_say(&text, "\n  nothing orders these two; %s",
-           apart >> EMU_BLOCK_LEVEL  ? "blocks need a __threadfence() on each side of an atomic"
-           : apart >> EMU_WARP_LEVEL ? "warps need a barrier such as __syncthreads()"
-                                     : "even lanes of one warp need __syncwarp()");
+    t4_say(&text, "\n  nothing orders these two; %s", remedy(v, earlier));
     t4_stop(v->warp->worker, T4_ERR_FAULT, T4_EMU_RACE, text.chars);
 }
 
@@ -144,10 +152,26 @@ static int distance(const emu_visit *v, uint64_t a, uint64_t b)
     return (apart >> EMU_WARP_LEVEL != 0) + (apart >> EMU_BLOCK_LEVEL != 0);
 }
 
+static bool is_strong(uint64_t stamp, uint64_t write)
+{
+    return (stamp & (EMU_CLASS_STRONG | EMU_CLASS_WRITE)) == (EMU_CLASS_STRONG | write);
+}
+
+/* A strong write precedes, with no fence, whatever follows a strong read of its value. That is how
+ * the last to draw a ticket may reset the counter. Atomics see all the writes before them, so one
+ * whose result is used stands in for those. */
+static bool draws_ticket(const emu_visit *v)
+{
+    return is_strong(v->stamp, EMU_CLASS_WRITE) && v->access->in->operand->is_result &&
+           !v->access->in->unread;
+}
+
 static void touch_cell(const emu_visit *v, emu_page *p, size_t index, unsigned lane)
 {
     uint64_t now = v->stamp + ((uint64_t)lane << v->warp->launch->stamp.thread_shift);
     uint64_t *cell = p->cells + index * p->slots, *vacant = NULL, *peers[MAX_SLOTS];
+    uint64_t *flag_write = NULL;
+    bool has_polled = false;
     int peer_count = 0;
     for (uint64_t *slot = cell + p->slots; slot-- > cell;) {
         uint64_t old = *slot;
@@ -155,17 +179,30 @@ static void touch_cell(const emu_visit *v, emu_page *p, size_t index, unsigned l
             vacant = slot;
             continue;
         }
-        if ((old ^ now) >> v->warp->launch->stamp.thread_shift == 0 && subsumes(old, now))
+        if ((old ^ now) >> v->warp->launch->stamp.thread_shift == 0 && subsumes(old, now) &&
+            !draws_ticket(v))
             return;
         bool ordered = t4_order_precedes(v->warp, lane, thread_of(v, old),
                                          old >> v->warp->launch->stamp.clock_shift);
-        if (!ordered && v->access && conflict(v, old, now) && !is_chorus(v, lane, old))
+        bool conflicts = !ordered && v->access && conflict(v, old, now);
+        if (conflicts && is_strong(old, EMU_CLASS_WRITE) && !(now & EMU_CLASS_STRONG) &&
+            !flag_write) {
+            flag_write = slot;
+            continue;
+        }
+        if (conflicts && !is_chorus(v, lane, old))
             report_race(v, lane, old);
+        has_polled |= ordered && is_strong(old, 0);
+        ordered |= is_strong(old, EMU_CLASS_WRITE) && draws_ticket(v);
         if (ordered && subsumes(now, old))
             *(vacant = slot) = 0;
         else if (!((old ^ now) & EMU_CLASS_MASK))
             peers[peer_count++] = slot;
     }
+    if (flag_write && !has_polled)
+        report_race(v, lane, *flag_write);
+    if (flag_write)
+        *(vacant = flag_write) = 0;
     if (peer_count >= 2) {
         if (distance(v, now, *peers[0]) > distance(v, *peers[0], *peers[1]))
             *peers[1] = now;
@@ -197,8 +234,8 @@ static bool is_settled(const uint64_t *cell, int slots, uint64_t blocks)
            (cell[0] ^ cell[1]) & blocks;
 }
 
-/* Lanes that spin on one flag or add to one counter: after the first two, the rest are no news
- * unless the cell holds something that they could race with. */
+/* Lanes that spin on one flag or add to one counter: but for two of them, or the last to draw a
+ * ticket, they are no news unless the cell holds something that they could race with. */
 static uint32_t without_repeats(const emu_visit *v, const emu_page *p, uint32_t lanes)
 {
     uint32_t offset = v->offset[__builtin_ctz(lanes)], same = 0;
@@ -209,6 +246,8 @@ static uint32_t without_repeats(const emu_visit *v, const emu_page *p, uint32_t 
             return lanes;
     for (int lane = 0; lane < EMU_LANES; lane++)
         same |= t4_lane_bits[lane] & lanes & -(uint32_t)(v->offset[lane] == offset);
+    if (draws_ticket(v))
+        return (lanes & ~same) | 1u << (EMU_LANES - 1 - __builtin_clz(same));
     same &= same - 1;
     return lanes & ~(same & (same - 1));
 }

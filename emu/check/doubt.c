@@ -9,6 +9,7 @@
 /* An instruction that made undefined values, and what each lane last did there. */
 typedef struct emu_doubt {
     struct emu_doubt *next;
+    const emu_warp *warp;
     const ptx_instr *in;
     uint64_t block;
     uint32_t lanes;
@@ -38,7 +39,13 @@ static void report(emu_warp *warp, const emu_doubt *origin, unsigned lane, const
         t4_say_address(&text, launch, origin->detail[lane]);
     }
     t4_say(&text, "\n  by ");
-    t4_say_culprit(&text, warp, origin->in, lane);
+    if (origin->warp == warp) {
+        t4_say_culprit(&text, warp, origin->in, lane);
+    } else {
+        t4_say_thread(&text, launch, origin->block, origin->warp->index * EMU_LANES + lane);
+        t4_say(&text, "\n    at ");
+        t4_say_place(&text, launch->program, origin->in);
+    }
     if (use) {
         t4_say(&text, "\n  the value is used\n    at ");
         t4_say_place(&text, launch->program, use);
@@ -46,14 +53,24 @@ static void report(emu_warp *warp, const emu_doubt *origin, unsigned lane, const
     t4_error_set(&launch->doubt_report, T4_ERR_FAULT, "%s", text.chars);
 }
 
+/* What made the value that this lane finds, if an undefined one was stored there. */
+static const emu_doubt *parked_at(const emu_access *access, unsigned lane, uint32_t missing)
+{
+    const emu_doubt **parked = access->warp->block->parked;
+    if (!parked || access->allocation)
+        return NULL;
+    return parked[(access->offset[lane] + __builtin_ctz(missing)) / EMU_PARKED_GRANULE];
+}
+
 void t4_doubt_report_read(const emu_access *access)
 {
     if (!access->unwritten_lanes)
         return;
     unsigned lane = __builtin_ctz(access->unwritten_lanes);
-    emu_doubt origin = {.in = access->in, .lanes = 1u << lane};
+    const emu_doubt *parked = parked_at(access, lane, access->unwritten[lane]);
+    emu_doubt origin = {.warp = access->warp, .in = access->in, .lanes = 1u << lane};
     origin.detail[lane] = emu_address(access, lane) + __builtin_ctz(access->unwritten[lane]);
-    report(access->warp, &origin, lane, NULL);
+    report(access->warp, parked ? parked : &origin, lane, parked ? access->in : NULL);
 }
 
 static emu_doubt *origin_at(emu_warp *warp, const ptx_instr *in)
@@ -63,7 +80,7 @@ static emu_doubt *origin_at(emu_warp *warp, const ptx_instr *in)
         origin = origin->next;
     if (!origin) {
         origin = t4_worker_take(warp->worker, sizeof *origin);
-        *origin = (emu_doubt){.next = warp->doubts.origins, .in = in};
+        *origin = (emu_doubt){.next = warp->doubts.origins, .warp = warp, .in = in};
         warp->doubts.origins = origin;
     }
     if (origin->block != warp->block->number)
@@ -119,6 +136,8 @@ void t4_doubt_load(const emu_access *access, const ptx_operand *result, unsigned
             now.lanes |= 1u << lane;
             now.bytes |= missing >> first;
             origin->detail[lane] = emu_address(access, lane) + __builtin_ctz(missing);
+            const emu_doubt *parked = parked_at(access, lane, missing);
+            now.origin = parked ? parked : now.origin;
         }
     }
     origin->lanes |= now.lanes;
@@ -180,6 +199,35 @@ static bool is_padded_copy(const ptx_instr *in, uint32_t index, emu_doubted valu
            (is_store_to(in, PTX_SHARED) || is_store_to(in, PTX_LOCAL));
 }
 
+/* A scan over more elements than are in use keeps undefined values in shared memory, harmlessly. */
+static bool is_parked(const emu_warp *warp, const ptx_instr *in, uint32_t index, emu_doubted value)
+{
+    return index && value.lanes && is_store_to(in, PTX_SHARED) && warp->launch->checks_unwritten &&
+           !is_shuffle(value.origin->in) && !is_padded_copy(in, index, value);
+}
+
+void t4_doubt_store(const emu_access *access)
+{
+    emu_warp *warp = access->warp;
+    emu_block *block = warp->block;
+    const ptx_instr *in = access->in;
+    uint32_t size = access->size / in->is.vector;
+    for (uint32_t i = 1; i < in->operand_count; i++) {
+        emu_doubted value = doubted(warp, &in->operand[i], access->lanes);
+        if (!is_parked(warp, in, i, value))
+            continue;
+        if (!block->parked)
+            block->parked = t4_worker_take(warp->worker, emu_parked_bytes(warp->launch));
+        EMU_EACH_LANE (lane, value.lanes) {
+            uint32_t first = access->offset[lane] + (i - 1) * size;
+            for (uint32_t at = first; at < first + size; at++) {
+                block->shared_written[at / 8] &= ~(1u << at % 8);
+                block->parked[at / EMU_PARKED_GRANULE] = value.origin;
+            }
+        }
+    }
+}
+
 void t4_doubt_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes)
 {
     emu_doubted inputs = doubted(warp, &in->guard, active);
@@ -189,7 +237,8 @@ void t4_doubt_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint3
         if (i == 2 && in->flow == PTX_MASKED && is_shuffle(in)) {
             warp->doubts.offered.lanes &= ~lanes;
             unite(&warp->doubts.offered, source);
-        } else if (source.lanes && !is_padded_copy(in, i, source)) {
+        } else if (source.lanes && !is_padded_copy(in, i, source) &&
+                   !is_parked(warp, in, i, source)) {
             source.lanes &= lanes_needing(warp, in, i);
             source.bytes = t4_taint_through(warp, in, &in->operand[i], source.bytes);
             unite(&inputs, source);

@@ -1,7 +1,7 @@
 /* Undefined values: those loaded from memory that nothing wrote, or shuffled from a lane outside
  * the mask. Compilers load ahead of a condition and libraries shuffle past the last lane, then drop
- * the value. So it is followed through the registers, and reported only when it is stored, branched
- * on or used as an address.
+ * the value. So it is followed through the registers and shared memory, and reported only when it
+ * is stored elsewhere, branched on or used as an address.
  *
  * The report waits for the end of the launch: a missing barrier shows first as such a read, and the
  * race that follows is the better account of it. */
@@ -23,6 +23,10 @@ typedef struct emu_warp_doubts {
     emu_doubted offered; /* to a shuffle */
 } emu_warp_doubts;
 
+enum {
+    EMU_PARKED_GRANULE = 4 /* bytes of shared memory that remember one origin */
+};
+
 struct emu_access;
 
 /* Reports at once any byte of this step that nothing wrote. */
@@ -31,6 +35,9 @@ void t4_doubt_report_read(const struct emu_access *access);
 /* The result holds `size` bytes of what this step read, from `first` on. */
 void t4_doubt_load(const struct emu_access *access, const ptx_operand *result, unsigned first,
                    unsigned size);
+
+/* After a write to shared memory: bytes that got an undefined value count as unwritten. */
+void t4_doubt_store(const struct emu_access *access);
 
 /* Each lane has just received the value of lane source[lane]. */
 void t4_doubt_shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes, const uint32_t *source);

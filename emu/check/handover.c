@@ -134,6 +134,17 @@ static emu_knowledge *all_of(emu_worker *worker, emu_release *entry)
     return entry->known;
 }
 
+/* The model wants a fence after the atomic that reads a release. NVIDIA's guide has none after the
+ * ticket that picks the last block, and GPUs get that right. They do fail a lock without one, and
+ * whoever writes `.relaxed` asks for the model. */
+static bool acquires(const emu_access *access)
+{
+    const ptx_modifiers *is = &access->in->is;
+    if (is->order == PTX_WEAK && !access->warp->launch->strict_fences)
+        return is->operation && is->operation != PTX_CAS && is->operation != PTX_EXCH;
+    return is->order == PTX_ACQUIRE || is->order == PTX_ACQ_REL;
+}
+
 static void pick_up(const emu_access *access, uint32_t lanes, int scope)
 {
     emu_warp *warp = access->warp;
@@ -143,11 +154,10 @@ static void pick_up(const emu_access *access, uint32_t lanes, int scope)
         return;
     emu_knowledge *found = all_of(warp->worker, entry);
     note_clocks(warp);
-    int order = access->in->is.order;
-    EMU_EACH_LANE (lane, order == PTX_ACQUIRE || order == PTX_ACQ_REL ? lanes : 0)
+    EMU_EACH_LANE (lane, acquires(access) ? lanes : 0)
         t4_know_also(warp->worker, &warp->order.lane_known[lane], found);
     t4_know_also(warp->worker, &warp->order.common.read[scope], found);
-    if (access->kind & EMU_WRITES)
+    if (access->kind & EMU_WRITES && !warp->launch->strict_fences)
         t4_know_also(warp->worker, &warp->order.handed, found);
 }
 

@@ -20,6 +20,16 @@ bool t4_order_precedes(const emu_warp *warp, unsigned lane, uint64_t thread, uin
                                  emu_knows(block->common.known, height, thread, clock));
 }
 
+bool t4_order_awaits_fence(const emu_warp *warp, uint64_t thread, uint32_t clock)
+{
+    int height = warp->launch->stamp.thread_bits;
+    bool picked_up = false;
+    for (int scope = 0; scope < EMU_SCOPES; scope++)
+        picked_up |= emu_knows(warp->order.common.read[scope], height, thread, clock) ||
+                     emu_knows(warp->block->order.common.read[scope], height, thread, clock);
+    return picked_up;
+}
+
 /* Makes what each lane knows and has fenced common to the warp. */
 static void pool_lanes(emu_warp *warp)
 {
@@ -97,8 +107,7 @@ void t4_order_reach_barrier(emu_warp *warp, uint32_t id)
     unlock(warp);
 }
 
-/* An atomic followed by a barrier acquires. The model asks for a fence there, but NVIDIA's own
- * "last block adds the partial sums" has none. */
+/* Any atomic followed by a barrier acquires, unless fences are strict. */
 static void pool_warp(emu_warp *warp)
 {
     emu_common_order *block = &warp->block->order.common, *own = &warp->order.common;

@@ -62,6 +62,9 @@ struct emu_block;
 /* Whether what a thread did at a time happens before what this lane does now. */
 bool t4_order_precedes(const emu_warp *warp, unsigned lane, uint64_t thread, uint32_t clock);
 
+/* Whether it was released to this warp, which has only not fenced since. */
+bool t4_order_awaits_fence(const emu_warp *warp, uint64_t thread, uint32_t clock);
+
 void t4_order_sync_lanes(emu_warp *warp, uint32_t lanes);
 void t4_order_shuffle(emu_warp *warp);
 void t4_order_reach_barrier(emu_warp *warp, uint32_t id); /* only one with a thread count */

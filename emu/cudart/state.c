@@ -104,18 +104,20 @@ rt_error t4_rt_start(void)
     t4_emu_options options = {
         .memory_bytes = RT_MEMORY_BYTES, .print = hold_output, .notice = show_notice};
     const char *text = getenv(T4_EXEC_OPTIONS);
-    int flags[4] = {0};
-    if (text && sscanf(text, "%d %d %d %d %" SCNu64 " %" SCNu64, flags, flags + 1, flags + 2,
-                       flags + 3, &options.schedule_seed, &options.instruction_budget) != 6)
+    int flags[5] = {0};
+    if (text &&
+        sscanf(text, "%d %d %d %d %d %" SCNu64 " %" SCNu64, flags, flags + 1, flags + 2, flags + 3,
+               flags + 4, &options.schedule_seed, &options.instruction_budget) != 7)
         return t4_rt_refuse(cudaErrorInitializationError, "%s is for t4 exec to set",
                             T4_EXEC_OPTIONS);
     options.unchecked = flags[0];
     options.allow_races = flags[1];
     options.allow_unwritten = flags[2];
-    options.arch = flags[3];
+    options.arch = flags[4];
     t4_error error;
     if (t4_emu_create(&options, &t4_rt_emu, &error) != T4_OK)
         return t4_rt_refuse(cudaErrorInitializationError, "%s", error.message);
+    t4_emu_set_strict_fences(t4_rt_emu, flags[3]);
     return cudaSuccess;
 }
 

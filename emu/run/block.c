@@ -72,6 +72,8 @@ emu_block *t4_block_start(emu_worker *worker, uint64_t number)
         memset(block->barriers, 0, sizeof block->barriers);
         memset(block->shared, 0, launch->shared_bytes);
         memset(block->shared_written, 0, launch->shared_bytes / 8 + 1);
+        if (block->parked)
+            memset(block->parked, 0, emu_parked_bytes(launch));
         t4_shadow_clear(block->shadow);
     } else {
         block = new_block(worker);

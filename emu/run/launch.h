@@ -10,6 +10,7 @@
 struct t4_emu {
     pthread_mutex_t turn;
     t4_emu_options options;
+    bool strict_fences;
     emu_memory memory;
     t4_emu_module *modules;
     uint64_t launches;

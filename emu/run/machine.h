@@ -90,6 +90,7 @@ typedef struct emu_block {
     uint32_t live, ready; /* a bit for each warp */
     emu_barrier barriers[EMU_BARRIERS];
     uint8_t *shared, *shared_written;
+    const struct emu_doubt **parked; /* the origins of undefined values there; NULL until needed */
     struct emu_shadow *shadow;
     emu_block_order order;
     emu_warp warps[];
@@ -124,7 +125,7 @@ typedef struct emu_launch {
     uint32_t threads, warps, dynamic_bytes, shared_bytes, resident_limit, worker_count;
     uint8_t *params;
     uint32_t param_bytes;
-    bool checks_races, checks_unwritten;
+    bool checks_races, checks_unwritten, strict_fences;
     emu_stamp_format stamp;
     struct emu_counting *counting;
 
@@ -241,6 +242,11 @@ static inline void emu_enter(emu_warp *warp, emu_frame *frame)
 static inline const ptx_instr *emu_instr_at(const emu_warp *warp, uint32_t pc)
 {
     return &warp->launch->program->code[pc];
+}
+
+static inline size_t emu_parked_bytes(const emu_launch *launch)
+{
+    return (launch->shared_bytes / EMU_PARKED_GRANULE + 1) * sizeof(struct emu_doubt *);
 }
 
 /* One coordinate of the index'th point in a box. */

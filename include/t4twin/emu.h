@@ -128,6 +128,11 @@ T4_API bool t4_emu_find(t4_emu *emu, uint64_t address, uint64_t *start, size_t *
 /* How much kernels can have from malloc(). It starts as 8 MiB, as on a GPU. */
 T4_API void t4_emu_set_heap_size(t4_emu *emu, uint64_t size);
 
+/* Makes the race check demand the reader's fence after every atomic, as the PTX memory model does.
+ * By default a ticket drawn by atomicAdd or the like, or any atomic before a barrier, needs none.
+ */
+T4_API void t4_emu_set_strict_fences(t4_emu *emu, bool strict);
+
 /* Gives an allocation a name for reports and counters. */
 T4_API t4_status t4_emu_label(t4_emu *emu, uint64_t address, const char *label, t4_error *error);
 

@@ -28,7 +28,7 @@ static t4_status load_and_run(const char *text, size_t size, t4_emu_launch launc
 }
 
 static const snippet_run *run_text(const char *text, size_t size, t4_emu_launch launch,
-                                   t4_emu_options options)
+                                   t4_emu_options options, bool strict_fences)
 {
     t4_error error;
     t4_emu_destroy(last.emu);
@@ -36,6 +36,7 @@ static const snippet_run *run_text(const char *text, size_t size, t4_emu_launch 
     options.print = options.notice = hear;
     options.sink_context = last.said;
     ASSERT_OK(t4_emu_create(&options, &last.emu, &error));
+    t4_emu_set_strict_fences(last.emu, strict_fences);
     last.status = load_and_run(text, size, launch, &last.error);
     last.fault = t4_emu_last_fault(last.emu);
     return &last;
@@ -55,7 +56,7 @@ const snippet_run *run_snippet(snippet code, t4_emu_options options)
                             .grid = {code.blocks ? code.blocks : 1, 1, 1},
                             .block = {code.threads ? code.threads : 1, 1, 1},
                             .arg_count = 2};
-    return run_text(text, strlen(text), launch, options);
+    return run_text(text, strlen(text), launch, options, code.strict_fences);
 }
 
 const snippet_run *run_kernel(const char *path, const char *kernel, uint32_t threads,
@@ -65,7 +66,7 @@ const snippet_run *run_kernel(const char *path, const char *kernel, uint32_t thr
     t4_file file;
     ASSERT_OK(t4_file_open(path, &file, &error));
     t4_emu_launch launch = {kernel, {1, 1, 1}, {threads, 1, 1}, .shared_bytes = 8, .arg_count = 1};
-    run_text((const char *)file.bytes, file.size, launch, options);
+    run_text((const char *)file.bytes, file.size, launch, options, false);
     t4_file_close(&file);
     return &last;
 }

@@ -27,6 +27,12 @@ static const t4_emu_options schedules[] = {
     "mad.wide.u32 d0, t, 4, out; sum: ld.global.u32 r1, [d0+8]; red.global.add.u32 [out], r1;" \
     "add.u64 d0, d0, 256; sub.u32 r0, r0, 1; setp.ge.s32 p0, r0, 0; @p0 bra sum;"
 
+/* The same with one thread to a block, and so with no barrier. */
+#define LAST_THREAD(before_ticket, ticket, after_ticket) \
+    "mov.u32 r2, 0; st.global.u32 [own+8], 1;" before_ticket ticket " r0, [out+4], 1; setp.ne.u32 p0, r0, 4; @p0 exit;" \
+    after_ticket "sum: mad.wide.u32 d0, r0, 4, out; ld.global.u32 r1, [d0+8]; add.u32 r2, r2, r1;" \
+    "sub.u32 r0, r0, 1; setp.ge.s32 p0, r0, 0; @p0 bra sum; st.global.u32 [out], r2;"
+
 /* The last block sends 7 to block 0 behind the flag out[1]. */
 #define MESSAGE(send, poll, after_poll) \
     "setp.eq.u32 p0, b, 0; @p0 bra take; add.u32 r0, b, 1; setp.ne.u32 p0, r0, %nctaid.x; @p0 exit;" \
@@ -57,6 +63,12 @@ static const struct correct {
     {"spin lock in a block", {LOCKED("membar.cta;", "membar.cta;"), .threads = 70}, 70},
     {"last block", {LAST_BLOCK("", "membar.gl;", "membar.gl;"), 64, .blocks = 5}, 320},
     {"last block, all fence", {LAST_BLOCK("membar.gl;", "", ""), 64, .blocks = 5}, 320},
+    {"last block, no reader's fence", {LAST_BLOCK("", "membar.gl;", ""), 64, .blocks = 5}, 320},
+    {"last thread", {LAST_THREAD("membar.gl;", "atom.add.u32", ""), 1, .blocks = 5}, 5},
+    {"last thread, strictly", {LAST_THREAD("membar.gl;", "atom.add.u32", "membar.gl;"), 1, .blocks = 5,
+        .strict_fences = true}, 5},
+    {"last block, strictly", {LAST_BLOCK("", "membar.gl;", "membar.gl;"), 64, .blocks = 5,
+        .strict_fences = true}, 320},
     {"flag with fences", {MESSAGE("membar.gl; st.volatile.u32", "ld.volatile.u32", "membar.gl;"), 1, .blocks = 300}, 7},
     {"release and acquire", {MESSAGE("st.release.gpu.u32", "ld.acquire.gpu.u32", ""), 1, .blocks = 2}, 7},
     {"atomics", {"red.global.add.u32 [out], 2;", 100, .blocks = 7}, 1400},
@@ -67,6 +79,13 @@ static const struct correct {
     {"an unwritten value that is dropped", {"ld.shared.u32 r0, [slot]; setp.eq.u32 p0, t, 99;"
         "setp.eq.u32 p1, r0, 0; and.pred p1, p0, p1; @p1 trap; selp.u32 r0, r0, 5, p0; st.u32 [own], r0;",
         .threads = 8}, 5},
+    {"an unwritten value that is left in shared memory", {"ld.u32 r0, [raw]; st.shared.v2.u32 [tile], {r0, 4};"
+        "st.shared.u32 [tile+8], r0; st.shared.u32 [tile+8], 2; ld.shared.v4.u32 {r0, r1, r2, r3}, [tile];"
+        "add.u32 r1, r1, r2; st.u32 [out], r1;", .threads = 1}, 6},
+    {"the last ticket resets its counter", {"atom.add.u32 r0, [out], 1; setp.eq.u32 p0, r0, 349;"
+        "@p0 st.u32 [out], 9;", 70, .blocks = 5, .strict_fences = true}, 9},
+    {"the reader of a flag resets it", {"setp.eq.u32 p0, b, 1; @p0 st.volatile.u32 [out], 1; @p0 exit;"
+        "poll: ld.volatile.u32 r0, [out]; setp.eq.u32 p0, r0, 0; @p0 bra poll; st.u32 [out], 9;", 1, .blocks = 2}, 9},
     {"a load that the compiler widened", {"st.u8 [raw], 3; .pragma \"used_bytes_mask 1\"; ld.u32 r0, [raw];"
         "st.u8 [out], r0;", .threads = 1}, 3},
     {"fields picked out of their padding", {"st.u8 [raw], 3; st.u16 [raw+4], 0x400; ld.u64 d0, [raw];"
@@ -127,7 +146,11 @@ static const struct faulty {
     {{"ld.u64 d0, [raw]; ld.u32 r0, [d0];", .threads = 1}, T4_EMU_UNWRITTEN, "also: out-of-bounds"},
     {{"st.u8 [raw], 3; ld.u64 d0, [raw]; shr.u64 d0, d0, 4; st.u8 [out], d0;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
     {{"st.u32 [raw], 3; ld.u64 d0, [raw]; mov.b64 {r0, r1}, d0; st.u8 [out], r1;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
-    {{"ld.u32 r0, [raw]; st.shared.u32 [tile], r0;", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
+    {{"ld.u32 r0, [raw]; st.shared.u32 [slot], r0; bar.sync 0; setp.eq.u32 p0, t, 0;\n"
+        "@p0 ld.shared.u32 r1, [tile+160]; @p0 st.u32 [out], r1;", .threads = 64}, T4_EMU_UNWRITTEN,
+        "snippet.ptx:2: ld.u32\n  the value is used\n    at snippet.ptx:3: st.u32"},
+    {{"ld.u32 r0, [raw]; st.shared.v2.u32 [tile], {t, r0}; red.shared.add.u32 [tile+4], 1;", .threads = 1},
+        T4_EMU_UNWRITTEN, "raw"},
     {{"red.shared.add.u32 [tile], 1;", .threads = 1}, T4_EMU_UNWRITTEN, "tile"},
     {{"ld.volatile.u32 r0, [raw];", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
     {{"ld.u32 r0, [raw];", .threads = 1}, T4_EMU_UNWRITTEN, "raw"},
@@ -149,10 +172,20 @@ static const struct faulty {
     {{"ld.u32 r0, [out]; bar.sync 0; add.u32 r1, b, t; setp.eq.u32 p0, r1, 0; @p0 st.u32 [out], r0;", 64, .blocks = 2},
         T4_EMU_RACE, "__threadfence"},
     {{"setp.eq.u32 p0, t, 40; @p0 ld.u32 r0, [out]; red.add.u32 [out], 1;", .threads = 64}, T4_EMU_RACE, "atomic by"},
+    {{"atom.add.u32 r0, [out], 1; setp.eq.u32 p0, r0, 348; @p0 st.u32 [out], 9;", 70, .blocks = 5}, T4_EMU_RACE, "atomic by"},
+    {{"atom.add.u32 r0, [out], 1; setp.eq.u32 p0, t, 31; @p0 st.u32 [out], 9;", .threads = 32}, T4_EMU_RACE, "atomic by"},
+    {{"setp.eq.u32 p0, b, 0; @p0 st.volatile.u32 [out], 1; @!p0 st.u32 [out], 9;", 1, .blocks = 2}, T4_EMU_RACE, "volatile"},
     {{"red.cta.add.u32 [out], 1;", 1, .blocks = 2}, T4_EMU_RACE, "block-scoped atomic"},
     {{LOCKED("", ""), 2, .blocks = 1}, T4_EMU_RACE, "offset 0 in out"},
     {{LOCKED("membar.gl;", ""), 1, .blocks = 2}, T4_EMU_RACE, "offset 0 in out"},
-    {{LOCKED("", "membar.gl;"), 1, .blocks = 2}, T4_EMU_RACE, "offset 0 in out"},
+    {{LOCKED("", "membar.gl;"), 1, .blocks = 2}, T4_EMU_RACE, "needs a __threadfence() too"},
+    {{LAST_THREAD("", "atom.add.u32", ""), 1, .blocks = 5}, T4_EMU_RACE, "blocks hand over by"},
+    {{LAST_THREAD("membar.cta;", "atom.add.u32", ""), 1, .blocks = 5}, T4_EMU_RACE, "blocks hand over by"},
+    {{LAST_THREAD("membar.gl;", "atom.relaxed.gpu.add.u32", ""), 1, .blocks = 5}, T4_EMU_RACE, "__threadfence() too"},
+    {{LAST_THREAD("membar.gl;", "atom.add.u32", ""), 1, .blocks = 5, .strict_fences = true},
+        T4_EMU_RACE, "__threadfence() too"},
+    {{LAST_BLOCK("", "membar.gl;", ""), 64, .blocks = 5, .strict_fences = true}, T4_EMU_RACE, "__threadfence() too"},
+    {{MESSAGE("membar.gl; st.volatile.u32", "ld.volatile.u32", ""), 1, .blocks = 2}, T4_EMU_RACE, "__threadfence() too"},
     {{LOCKED("membar.cta;", "membar.cta;"), 1, .blocks = 2}, T4_EMU_RACE, "offset 0 in out"},
     {{LAST_BLOCK("", "", "membar.gl;"), 64, .blocks = 5}, T4_EMU_RACE, "earlier write"},
     {{MESSAGE("st.volatile.u32", "ld.volatile.u32", "membar.gl;"), 1, .blocks = 2}, T4_EMU_RACE, "offset 8 in out"},
@@ -298,7 +331,8 @@ START_TEST(reports_name_the_users_own_line)
     ASSERT_CONTAINS(run->error.message, "at user.cu:20 ");
 
     const char *helper = FILES ".func put(.reg .b64 to) { .loc 2 5 1 st.u32 [to], %ctaid.x; }";
-    run = run_snippet((snippet){".loc 1 30 1 call put, (out);", 1, 2, helper}, (t4_emu_options){0});
+    run = run_snippet((snippet){".loc 1 30 1 call put, (out);", 1, 2, .module = helper},
+                      (t4_emu_options){0});
     ASSERT_CONTAINS(run->error.message, "called from user.cu:30");
     ASSERT_CONTAINS(strstr(run->error.message, "earlier"), "at user.cu:30");
 }
