@@ -36,7 +36,8 @@ $(BUILD)/ptx/%.cubin: $(BUILD)/ptx/%.ptx
 MODULE_PTX := $(patsubst %.cu,$(BUILD)/ptx/%.ptx,$(call find_files,cuda,*.cu))
 MODULE_CUBINS := $(if $(PTXAS),$(MODULE_PTX:.ptx=.cubin))
 
-EMBEDDED_FILES := $(MODULE_PTX) $(MODULE_CUBINS) $(call find_files,kat/ops,*.kat)
+EMBEDDED_FILES := $(MODULE_PTX) $(MODULE_CUBINS) $(call find_files,kat/ops,*.kat) \
+	kat/model/t4_measured.csv
 EMBEDDED_OBJECTS := $(BUILD)/ptx/embedded.o
 
 $(EMBEDDED_OBJECTS): $(EMBEDDED_FILES) tools/embed | $(COMPILER_STAMP)

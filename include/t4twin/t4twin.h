@@ -13,6 +13,7 @@
 #include "t4twin/flags.h"
 #include "t4twin/layers.h"
 #include "t4twin/matmul.h"
+#include "t4twin/model.h"
 #include "t4twin/quantize.h"
 #include "t4twin/train.h"
 #include "t4twin/types.h"

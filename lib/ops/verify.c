@@ -185,7 +185,7 @@ t4_status t4_verify_known(t4_device *device, const char *path, const t4_verify_o
         return status;
     }
     for (const t4_embedded *file = t4_embedded_files; file->path; file++)
-        if (strncmp(file->path, "kat/", 4) == 0)
+        if (strncmp(file->path, "kat/ops/", 8) == 0)
             T4_TRY(verify_known_file(&run, file->path, file->bytes, file->size, error));
     return T4_OK;
 }

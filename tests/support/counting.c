@@ -5,14 +5,19 @@
 
 static test_counts counts;
 
-static double flops_of(const t4_emu_instruction_stats *instruction)
+static void count_arithmetic(const t4_emu_instruction_stats *instruction)
 {
     const char *spelling = instruction->spelling;
+    double lanes =
+        (double)instruction->counters.thread_instructions * (strstr(spelling, "x2") ? 2 : 1);
     if (strncmp(spelling, "mma", 3) == 0)
-        return 2048.0 * (double)instruction->counters.warp_instructions;
-    return strncmp(spelling, "fma", 3) == 0
-               ? 2.0 * (double)instruction->counters.thread_instructions
-               : 0;
+        counts.mma_flops += 2048.0 * (double)instruction->counters.warp_instructions;
+    else if (strncmp(spelling, "fma", 3) == 0)
+        counts.other_flops += 2 * lanes;
+    else if (strstr(spelling, ".f") &&
+             (strncmp(spelling, "add", 3) == 0 || strncmp(spelling, "sub", 3) == 0 ||
+              strncmp(spelling, "mul", 3) == 0))
+        counts.other_flops += lanes;
 }
 
 static t4_status launch_and_count(t4_device *device, void *module, const t4_kernel_call *call,
@@ -26,7 +31,7 @@ static t4_status launch_and_count(t4_device *device, void *module, const t4_kern
         (double)(stats->traffic.dram_read_bytes + stats->traffic.dram_written_bytes);
     counts.bank_conflicts += (double)stats->total.bank_conflicts;
     for (size_t i = 0; i < stats->instruction_count; i++)
-        counts.flops += flops_of(&stats->instructions[i]);
+        count_arithmetic(&stats->instructions[i]);
     return T4_OK;
 }
 

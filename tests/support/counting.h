@@ -7,7 +7,7 @@
 typedef struct test_counts {
     double launches;
     double dram_bytes; /* each launch starts with a cold L2 */
-    double flops;      /* of mma and fma instructions */
+    double mma_flops, other_flops;
     double bank_conflicts;
 } test_counts;
 

@@ -1,0 +1,150 @@
+/* Configs, and the memory budget. */
+#include <math.h>
+
+#include "base/util.h"
+#include "t4twin/model.h"
+#include "tests/model/files.h"
+
+#define LLAMA                                                                                      \
+    "\"num_hidden_layers\": 32, \"hidden_size\": 4096, \"num_attention_heads\": 32, "              \
+    "\"num_key_value_heads\": 8, \"intermediate_size\": 14336"
+#define T4_BYTES (14913 * 1048576.0)
+
+/* The counts are those of the published checkpoints, less their biases and extra norms. */
+START_TEST(configs_give_the_right_number_of_parameters)
+{
+    static const struct {
+        const char *text;
+        double parameters;
+    } configs[] = {{"{\"model_type\": \"llama\", \"vocab_size\": 128256, \"head_dim\": null, " LLAMA
+                    "}",
+                    8030261248},
+                   {"\xef\xbb\xbf{\"text_config\": {\"vocab_size\": 128256, " LLAMA
+                    "}, \"tie_word_embeddings\": true, \"hidden_size\": 1}",
+                    8030261248 - 128256 * 4096},
+                   {"{\"model_type\": \"mixtral\", \"vocab_size\": 32000, \"num_local_experts\": "
+                    "8, \"num_experts_per_tok\": 2, " LLAMA "}",
+                    46702792704},
+                   {"{\"model_type\": \"gemma\", \"vocab_size\": 256000, \"num_hidden_layers\": "
+                    "28, \"hidden_size\": 3072, \"num_attention_heads\": 16, \"head_dim\": 256, "
+                    "\"intermediate_size\": 24576}",
+                    8537680896},
+                   {"{\"model_type\": \"gpt2\", \"vocab_size\": 50257, \"n_layer\": 12, "
+                    "\"n_embd\": 768, \"n_head\": 12}",
+                    50257 * 768 + 12 * (12 * 768 * 768 + 2 * 768) + 768}};
+    t4_error error;
+    t4_llm llm;
+    file_with("config.json", configs[_i].text);
+    ASSERT_OK(t4_llm_load(test_scratch(""), &llm, &error));
+    ck_assert_double_eq(t4_llm_parameters(&llm), configs[_i].parameters);
+    ck_assert_int_eq(llm.is_text_part, _i == 1);
+}
+END_TEST
+
+START_TEST(what_is_missing_or_not_covered_is_named)
+{
+    static const char *const configs[][2] = {
+        {"{" LLAMA "}", "`vocab_size` is missing"},
+        {"{\"text_config\": {\"hidden_size\": 2560}}",
+         "in text_config: `num_hidden_layers` is missing"},
+        {"{\"vocab_size\": 1e30, " LLAMA "}", "`vocab_size` must be a whole number"},
+        {"{\"vocab_size\": \"9\", " LLAMA "}", "`vocab_size` must be a whole number"},
+        {"{\"vocab_size\": 9, \"model_type\": \"gemma2\", " LLAMA "}", "`head_dim` is missing"},
+        {"{\"vocab_size\": 9, \"num_experts\": 8, " LLAMA "}", "`num_experts_per_tok` is missing"},
+        {"{\"vocab_size\": 9, \"kv_lora_rank\": 512, " LLAMA "}", "latent attention"},
+        {"{\"vocab_size\": 9, \"n_shared_experts\": 2, " LLAMA "}", "shared experts"},
+        {"{\"vocab_size\": 9, \"tie_word_embeddings\": \"no\", " LLAMA "}", "true or false"},
+        {"[]", "must hold a JSON object"}};
+    t4_error error;
+    t4_llm llm;
+    for (size_t i = 0; i < T4_COUNT(configs); i++)
+        ASSERT_FAILS(t4_llm_load(file_with("c.json", configs[i][0]), &llm, &error), T4_ERR_INPUT,
+                     configs[i][1]);
+    ASSERT_FAILS(t4_llm_load("llama-9", &llm, &error), T4_ERR_INPUT, " gemma-2-9b");
+}
+END_TEST
+
+static t4_vram_budget budget_of(t4_vram_options options)
+{
+    t4_error error;
+    t4_llm llm;
+    t4_vram_budget budget;
+    ASSERT_OK(t4_llm_load("llama-3-8b", &llm, &error));
+    ASSERT_OK(t4_model_vram(&llm, &options, T4_BYTES, &budget, &error));
+    return budget;
+}
+
+START_TEST(the_exact_items_are_exact)
+{
+    const double adapters = 41943040; /* as PEFT counts them at rank 16 */
+    t4_vram_budget serving = budget_of((t4_vram_options){.batch = 3, .context = 1000});
+    ck_assert_double_eq(serving.items[T4_VRAM_KV_CACHE], 3000 * 131072.0);
+    ck_assert_double_eq(serving.items[T4_VRAM_WEIGHTS] + serving.items[T4_VRAM_EMBEDDINGS],
+                        2 * (8030261248 - 4096.0));
+    ck_assert_int_eq(serving.largest_batch, 0);
+    t4_vram_budget qlora = budget_of((t4_vram_options){T4_TASK_LORA, .weights = "nf4"});
+    ck_assert_double_eq(qlora.items[T4_VRAM_ADAPTERS], 4 * adapters);
+    ck_assert_double_eq(qlora.items[T4_VRAM_GRADIENTS], 4 * adapters);
+    ck_assert_double_eq(qlora.items[T4_VRAM_OPTIMISER], 8 * adapters);
+    ck_assert_double_eq(qlora.items[T4_VRAM_KV_CACHE], 0);
+    ck_assert_double_eq(budget_of((t4_vram_options){T4_TASK_FULL, .optimiser = T4_OPTIMISER_FUSED})
+                            .items[T4_VRAM_GRADIENTS],
+                        0);
+    ck_assert_double_gt(budget_of((t4_vram_options){T4_TASK_LORA, .no_checkpointing = true})
+                            .items[T4_VRAM_ACTIVATIONS],
+                        10 * qlora.items[T4_VRAM_ACTIVATIONS]);
+}
+END_TEST
+
+START_TEST(the_largest_sizes_fit_and_the_next_do_not)
+{
+    t4_vram_options options = {(t4_vram_task)_i, "u4", .batch = 2, .context = 256};
+    t4_vram_budget budget = budget_of(options);
+    for (int extra = 0; extra < 2; extra++) {
+        t4_vram_options wider = options, longer = options;
+        wider.batch = budget.largest_batch + extra;
+        longer.context = budget.largest_context + extra;
+        ck_assert_int_eq(budget_of(wider).total > T4_BYTES, extra);
+        ck_assert_int_eq(budget_of(longer).total > T4_BYTES, extra);
+    }
+}
+END_TEST
+
+START_TEST(cards_share_the_layers_and_the_cache)
+{
+    t4_vram_budget one = budget_of((t4_vram_options){0}),
+                   across = budget_of((t4_vram_options){.tensor_parallel = 16}),
+                   along = budget_of((t4_vram_options){.pipeline_parallel = 2});
+    ck_assert_double_eq(across.items[T4_VRAM_KV_CACHE], one.items[T4_VRAM_KV_CACHE] / 8);
+    ck_assert_double_eq(along.items[T4_VRAM_WEIGHTS], one.items[T4_VRAM_WEIGHTS] / 2);
+    ck_assert_double_eq(along.items[T4_VRAM_EMBEDDINGS], one.items[T4_VRAM_EMBEDDINGS] / 2);
+    test_output run = test_run("t4 model vram llama-3-8b --tensor-parallel 3");
+    ASSERT_EXIT(run, 2);
+    ASSERT_CONTAINS(run.err, "32 heads cannot be shared evenly among 3 cards");
+}
+END_TEST
+
+START_TEST(the_largest_sizes_do_not_overflow)
+{
+    const int64_t most = 1 << 24;
+    t4_error error;
+    t4_llm llm = {"", most, most, 1, 1, most, most, most, most, most, .gated = true};
+    t4_vram_budget budget;
+    ASSERT_OK(t4_model_vram(&llm, &(t4_vram_options){T4_TASK_LORA, NULL, most, most, .rank = most},
+                            T4_BYTES, &budget, &error));
+    ck_assert_double_ge(budget.items[T4_VRAM_WEIGHTS], 6 * pow(2, 96));
+    ck_assert(isfinite(budget.total) && budget.largest_batch == 0);
+    ASSERT_FAILS(t4_model_vram(&llm, &(t4_vram_options){.batch = INT64_MAX}, 1, &budget, &error),
+                 T4_ERR_INPUT, "the batch is");
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, configs_give_the_right_number_of_parameters, 0, 5);
+    tcase_add_test(tests, what_is_missing_or_not_covered_is_named);
+    tcase_add_test(tests, the_exact_items_are_exact);
+    tcase_add_loop_test(tests, the_largest_sizes_fit_and_the_next_do_not, 0, 2);
+    tcase_add_test(tests, cards_share_the_layers_and_the_cache);
+    tcase_add_test(tests, the_largest_sizes_do_not_overflow);
+}
