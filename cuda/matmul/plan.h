@@ -15,7 +15,9 @@ typedef struct t4_packing {
     char module[32]; /* its decoder's */
     bool mma_loses_bits;
     bool backward_loses_bits;
-    size_t column_nans; /* f32 [columns]: NaN where a column has one; 0 if none has */
+    uint8_t code_flip;      /* XORed into each code, to make a signed one unsigned */
+    uint64_t inputs_digest; /* tells two orders of columns apart; 0 if they are in order */
+    size_t column_nans;     /* f32 [columns]: NaN where a column has one; 0 if none has */
 } t4_packing;
 
 /* A row of tilings.h. */

@@ -91,6 +91,11 @@ T4_API t4_status t4_workspace_create(t4_device *device, size_t scratch_bytes,
                                      t4_workspace *workspace, t4_error *error);
 T4_API void t4_workspace_destroy(t4_device *device, t4_workspace *workspace);
 
+/* Counters that the device keeps for a stream until it is closed, for a caller that would rather
+ * not. Each graph capture gets a set of its own, and the first call may come during one. */
+T4_API t4_status t4_stream_counters(t4_device *device, void *stream, t4_address *counters,
+                                    t4_error *error);
+
 /* Runs any kernel from PTX text on emu or cuda, and waits for it. */
 typedef struct t4_ptx_launch {
     const char *file_name; /* for messages */

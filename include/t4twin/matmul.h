@@ -52,6 +52,31 @@ T4_API t4_status t4_layer_create(t4_device *device, const t4_weights *weights, t
 T4_API void t4_layer_destroy(t4_layer *layer);
 T4_API t4_layer_size t4_layer_describe(const t4_layer *layer);
 
+/* For a program that keeps device memory itself, as PyTorch does: pack a layer, copy its bytes to
+ * the device, and attach to them. The note and the bytes suit only the build that made them, so
+ * save the t4_weights and never these. */
+typedef struct t4_layer_note {
+    uint64_t words[32];
+} t4_layer_note;
+
+typedef struct t4_packed_layer {
+    t4_layer_note note;
+    void *bytes;
+    size_t size;
+} t4_packed_layer;
+
+T4_API t4_status t4_layer_pack(const t4_weights *weights, t4_packed_layer *packed, t4_error *error);
+T4_API void t4_packed_layer_free(t4_packed_layer *packed);
+
+/* Gets back the weights' codes, [N, K]. */
+T4_API t4_status t4_packed_layer_codes(const t4_packed_layer *packed, uint8_t *codes,
+                                       t4_error *error);
+
+/* On emu or cuda. It loads the layer's kernels if need be, and does nothing else on the device.
+ * Destroying such a layer leaves the memory alone. */
+T4_API t4_status t4_layer_attach(t4_device *device, const t4_layer_note *note, t4_address memory,
+                                 size_t size, t4_layer **layer, t4_error *error);
+
 T4_API t4_status t4_matmul_describe(const t4_layer *layer, const t4_matmul_options *options,
                                     t4_matmul_info *info, t4_error *error);
 

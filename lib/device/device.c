@@ -62,6 +62,7 @@ void t4_device_close(t4_device *device)
 {
     if (!device)
         return;
+    t4_free_counter_sets(device);
     while (device->modules) {
         t4_loaded_module *module = device->modules;
         device->modules = module->next;

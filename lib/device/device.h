@@ -58,8 +58,9 @@ struct t4_device {
     void *state; /* the back end's own */
     t4_device_info info;
     t4_target target;
-    pthread_mutex_t lock; /* guards the modules and their counts in info */
+    pthread_mutex_t lock; /* guards the two lists, and the counts in info */
     t4_loaded_module *modules;
+    struct t4_counter_set *counter_sets;
 };
 
 /* Loads an embedded module now, so that no later launch has to. Does nothing on ref. */
@@ -72,6 +73,8 @@ t4_status t4_device_replace_module(t4_device *device, const char *module, const 
 /* Checks the workspace and queues the plan on its stream. It never waits for a GPU. */
 t4_status t4_device_run(t4_device *device, const t4_plan *plan, const t4_workspace *workspace,
                         t4_error *error);
+
+void t4_free_counter_sets(t4_device *device);
 
 /* Allocates and writes. */
 t4_status t4_device_upload(t4_device *device, const void *bytes, size_t size, t4_address *address,

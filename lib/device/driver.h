@@ -43,6 +43,9 @@
     X(cuStreamDestroy,            "_v2", (void *stream))                                           \
     X(cuStreamSynchronize,        "",    (void *stream))                                           \
     X(cuStreamBeginCapture,       "_v2", (void *stream, int mode))                                 \
+    X(cuStreamGetCaptureInfo,     "_v2", (void *stream, int *status, uint64_t *id, void **graph,   \
+                                          void **nodes, size_t *node_count))                       \
+    X(cuThreadExchangeStreamCaptureMode, "", (int *mode))                                          \
     X(cuStreamEndCapture,         "",    (void *stream, void **graph))                             \
     X(cuGraphInstantiateWithFlags, "",   (void **executable, void *graph,                          \
                                           unsigned long long flags))                               \

@@ -14,48 +14,28 @@ struct t4_gate_up {
     const t4_layer *gate, *up;
 };
 
-/* How a layer is packed. ref packs it just for this, so as to take the same pairs as a GPU. */
-typedef struct packed_form {
-    t4_packing packing;
-    int32_t *inputs; /* NULL if they are in order */
-} packed_form;
-
-static t4_status find_form(const t4_layer *layer, packed_form *form, t4_error *error)
+/* ref packs a layer just for this, so as to take the same pairs as a GPU. */
+static t4_status find_packing(const t4_layer *layer, t4_packing *packing, t4_error *error)
 {
     uint8_t *bytes = NULL;
-    form->packing = layer->packing;
-    t4_status status = t4_runs_twins(layer->device)
-                           ? t4_pack(&layer->weights, &form->packing, &bytes, error)
-                           : T4_OK;
-    const t4_packed *layout = &form->packing.layout;
-    if (status == T4_OK && layout->inputs) {
-        size_t size = layout->columns * sizeof *form->inputs;
-        form->inputs = malloc(size);
-        if (!form->inputs)
-            status = T4_NO_MEMORY(error, "a layer's columns");
-        else if (bytes)
-            memcpy(form->inputs, bytes + layout->inputs, size);
-        else
-            status = t4_device_read(layer->device, layer->memory + layout->inputs, form->inputs,
-                                    size, error);
-    }
+    *packing = layer->packing;
+    t4_status status =
+        t4_runs_twins(layer->device) ? t4_pack(&layer->weights, packing, &bytes, error) : T4_OK;
     free(bytes);
     return status;
 }
 
-static t4_status check_forms(const packed_form *gate, const packed_form *up, t4_error *error)
+static t4_status check_packings(const t4_packing *gate, const t4_packing *up, t4_error *error)
 {
-    const t4_packed *a = &gate->packing.layout, *b = &up->packing.layout;
+    const t4_packed *a = &gate->layout, *b = &up->layout;
     if (a->group_magic != b->group_magic || a->group_shift != b->group_shift ||
         a->groups != b->groups)
         return T4_BAD_INPUT(error, "gate and up have different groups");
-    if (a->columns != b->columns || !gate->inputs != !up->inputs ||
-        (gate->inputs && up->inputs &&
-         memcmp(gate->inputs, up->inputs, a->columns * sizeof *gate->inputs) != 0))
+    if (a->columns != b->columns || gate->inputs_digest != up->inputs_digest)
         return T4_BAD_INPUT(error, "gate and up have different orders of inputs (act-order)");
-    if (strcmp(gate->packing.module, up->packing.module) != 0)
+    if (strcmp(gate->module, up->module) != 0)
         return T4_BAD_INPUT(error, "the scales of gate and up need different decoders, %s and %s",
-                            gate->packing.module, up->packing.module);
+                            gate->module, up->module);
     return T4_OK;
 }
 
@@ -72,15 +52,10 @@ static t4_status check_pair(const t4_layer *gate, const t4_layer *up, t4_error *
                             t4_format_name(format));
     if (gate->info.n != up->info.n || gate->info.k != up->info.k)
         return T4_BAD_INPUT(error, "gate and up have different shapes");
-    packed_form forms[2] = {0};
-    t4_status status = find_form(gate, &forms[0], error);
-    if (status == T4_OK)
-        status = find_form(up, &forms[1], error);
-    if (status == T4_OK)
-        status = check_forms(&forms[0], &forms[1], error);
-    free(forms[0].inputs);
-    free(forms[1].inputs);
-    return status;
+    t4_packing packings[2];
+    T4_TRY(find_packing(gate, &packings[0], error));
+    T4_TRY(find_packing(up, &packings[1], error));
+    return check_packings(&packings[0], &packings[1], error);
 }
 
 t4_status t4_gate_up_create(const t4_layer *gate, const t4_layer *up, t4_gate_up **pair,

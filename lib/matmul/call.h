@@ -21,6 +21,7 @@ struct t4_layer {
     t4_weights weights; /* on ref: a copy, whose arrays lie in `memory` */
     t4_packing packing; /* elsewhere */
     t4_address memory;
+    bool is_attached; /* to memory that is the caller's */
 };
 
 t4_status t4_matmul_check_options(const t4_matmul_options *options, t4_error *error);

@@ -77,7 +77,7 @@ t4_status t4_layer_create(t4_device *device, const t4_weights *weights, t4_layer
 
 void t4_layer_destroy(t4_layer *layer)
 {
-    if (layer)
+    if (layer && !layer->is_attached)
         t4_device_free(layer->device, layer->memory);
     free(layer);
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "base/util.h"
 #include "ref/matmul.h"
 #include "ref/weights.h"
@@ -83,7 +84,7 @@ static void choose_decoder(t4_packer *packer)
         if (format != T4_FORMAT_FP8 && !packer->has_zeros) {
             name = bits == 3 ? "u3" : bits == 4 ? "u4" : "u8";
             packer->has_zeros = true;
-            packer->code_flip = (uint8_t)(1 << (bits - 1));
+            packer->packing->code_flip = (uint8_t)(1 << (bits - 1));
         }
     }
     snprintf(packing->module, sizeof packing->module, "matmul/%s%s", name, ending);
@@ -174,6 +175,9 @@ static void fill(const t4_packer *packer)
     memcpy(packer->bytes + layout->exponents, packer->exponents, (size_t)weights->n);
     if (layout->inputs)
         memcpy(packer->bytes + layout->inputs, packer->inputs, 4 * (size_t)layout->columns);
+    for (unsigned i = 0; layout->inputs && i < layout->columns; i++)
+        packer->packing->inputs_digest = t4_random_bits(
+            &(t4_random){packer->packing->inputs_digest + (uint32_t)packer->inputs[i]});
     if (packer->packing->column_nans)
         mark_column_nans(packer);
     float *bias = layout->bias ? (float *)(packer->bytes + layout->bias) : NULL;

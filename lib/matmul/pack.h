@@ -8,6 +8,9 @@
 /* Chooses a decoder and packs for it. `*bytes` is for the caller to free. */
 t4_status t4_pack(const t4_weights *weights, t4_packing *packing, uint8_t **bytes, t4_error *error);
 
+void t4_unpack_codes(t4_format format, const t4_packing *packing, const uint8_t *bytes,
+                     uint8_t *codes);
+
 /* The parts of that, in the files beside this one. */
 
 typedef enum t4_scale_kind {
@@ -26,7 +29,6 @@ typedef struct t4_packer {
     int32_t *source_groups; /* [groups]: the layer's group behind each packed one, or -1 */
     t4_scale_kind scale_kind;
     bool has_zeros;
-    uint8_t code_flip; /* XORed into each code, to make a signed one unsigned */
 } t4_packer;
 
 /* Sets inputs, source_groups and the packing's sizes. Returns whether columns moved. */

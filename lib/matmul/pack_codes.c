@@ -1,4 +1,4 @@
-/* Placing codes at the bits where cuda/matmul/codes.cuh looks for them. */
+/* Placing codes at the bits where cuda/matmul/codes.cuh looks for them, and taking them back. */
 #include <string.h>
 
 #include "lib/matmul/pack.h"
@@ -31,6 +31,31 @@ static inline void place_pair(uint32_t words[8], t4_format format, int bits, int
     }
 }
 
+static inline uint32_t take_pair(const uint32_t words[8], t4_format format, int bits, int row,
+                                 int pair)
+{
+    uint32_t word = words[2 * row + pair / 2];
+    if (format == T4_FORMAT_FP8)
+        return pair % 2 ? (word >> 7 & 0x80 * BOTH_HALVES) | (word & 0x7f * BOTH_HALVES)
+                        : (word >> 8 & 0x80 * BOTH_HALVES) | (word >> 7 & 0x7f * BOTH_HALVES);
+    if (bits == 8)
+        return word >> 8 * (pair % 2) & 0xff * BOTH_HALVES;
+    if (bits >= 4)
+        return (words[row] >> 4 * pair & 0xf * BOTH_HALVES) |
+               (words[4 + row / 2] >> (8 * (row % 2) + 2 * pair) & 0x3 * BOTH_HALVES) << 4;
+    if (row < 3 || pair < 3)
+        return (row < 3 ? words[row] >> 3 * pair : words[pair] >> 12) & 0x7 * BOTH_HALVES;
+    return (words[0] >> 15 & BOTH_HALVES) | (words[1] >> 15 & BOTH_HALVES) << 1 |
+           (words[2] >> 15 & BOTH_HALVES) << 2;
+}
+
+/* A lane's words lie in runs of 4, then of 2, then of 1. */
+static inline int place_of_word(int bits, int lane, int word)
+{
+    int count = word < bits / 4 * 4 ? 4 : word < bits / 2 * 2 ? 2 : 1, within = word & (count - 1);
+    return LANES * (word - within) + lane * count + within;
+}
+
 static void gather_octet(const t4_packer *packer, int64_t n, int64_t column,
                          uint8_t codes[T4_OCTET])
 {
@@ -55,14 +80,10 @@ static void pack_octets(const t4_packer *packer, int64_t first_row, int64_t colu
         for (int pair = 0; pair < 4; pair++)
             place_pair(words, packer->weights->format, bits, row, pair,
                        (codes[2 * pair] | (uint32_t)codes[2 * pair + 1] << 16) ^
-                           packer->code_flip * BOTH_HALVES);
+                           packer->packing->code_flip * BOTH_HALVES);
     }
-    for (int first = 0, count = 4; first < bits; first += count) {
-        while (count > bits - first)
-            count /= 2;
-        for (int i = 0; i < count; i++)
-            runs[LANES * first + lane * count + i] = words[first + i];
-    }
+    for (int word = 0; word < bits; word++)
+        runs[place_of_word(bits, lane, word)] = words[word];
 }
 
 void t4_pack_codes(const t4_packer *packer, int64_t tile)
@@ -76,4 +97,33 @@ void t4_pack_codes(const t4_packer *packer, int64_t tile)
                 pack_octets(packer, T4_TILE_ROWS * tile + T4_LANE_ROWS * (lane / 4),
                             T4_STEP_COLUMNS * step + T4_LANE_COLUMNS * (lane % 4) + T4_OCTET * half,
                             bits, lane, runs);
+}
+
+void t4_unpack_codes(t4_format format, const t4_packing *packing, const uint8_t *bytes,
+                     uint8_t *codes)
+{
+    const t4_packed *layout = &packing->layout;
+    const int32_t *inputs = layout->inputs ? (const int32_t *)(bytes + layout->inputs) : NULL;
+    int bits = t4_ref_code_bits(format);
+    int64_t halves = 2 * (int64_t)layout->steps;
+#pragma omp parallel for if (packing->bytes > 1 << 20)
+    for (int64_t share = 0; share < layout->tiles * halves * LANES; share++) {
+        int lane = (int)(share % LANES);
+        int64_t half = share / LANES % halves,
+                top = share / LANES / halves * T4_TILE_ROWS + T4_LANE_ROWS * (lane / 4);
+        int64_t left =
+            half / 2 * T4_STEP_COLUMNS + T4_LANE_COLUMNS * (lane % 4) + half % 2 * T4_OCTET;
+        uint32_t words[8] = {0};
+        for (int word = 0; word < bits; word++)
+            words[word] =
+                ((const uint32_t *)bytes)[(share - lane) * bits + place_of_word(bits, lane, word)];
+        for (int row = 0; row < T4_LANE_ROWS && top + row < layout->n; row++)
+            for (int i = 0; i < T4_OCTET; i++) {
+                int64_t input = inputs ? inputs[left + i] : left + i;
+                if (input >= 0 && input < layout->k)
+                    codes[(top + row) * layout->k + input] =
+                        (uint8_t)(take_pair(words, format, bits, row, i / 2) >> 16 * (i % 2)) ^
+                        packing->code_flip;
+            }
+    }
 }

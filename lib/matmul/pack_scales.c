@@ -113,7 +113,7 @@ static void pack_grouped_row(const t4_packer *packer, int64_t n)
             ((float *)(packer->bytes + layout->scales))[to] = scale;
         if (packer->has_zeros)
             packer->bytes[layout->bytes + to] =
-                weights->zeros ? weights->zeros[from] : packer->code_flip;
+                weights->zeros ? weights->zeros[from] : packer->packing->code_flip;
     }
 }
 

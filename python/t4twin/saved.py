@@ -1,0 +1,77 @@
+"""A quantised layer in a state dict: format version 1, which docs/pytorch.md describes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import native
+from .native import InputError
+from .weights import ARRAY_TYPES, Weights
+
+VERSION = 1
+LAYOUT = "t4twin_layout"
+KEYS = (LAYOUT, "scale_offset", *ARRAY_TYPES)
+# A format's number in a file is its place here, for ever.
+FORMATS = ("u4", "s4", "u3", "s3", "u8", "s8", "fp8", "nf4", "fp4", "q4_k", "q6_k")
+
+
+def _has_nibbles(format: str) -> bool:
+    return bool(native.library.t4_format_bits(native.parse("format", format)) <= 4)
+
+
+def to_state(weights: Weights) -> dict[str, Tensor]:
+    arrays = {
+        name: array.copy() for name, array in weights.arrays.items() if name != "codes"
+    }
+    codes = weights.arrays["codes"]
+    if _has_nibbles(weights.format):
+        arrays["codes"] = codes[::2].copy()
+        arrays["codes"][: codes.size // 2] |= codes[1::2] << 4
+    else:
+        arrays["codes"] = codes.copy()
+    arrays[LAYOUT] = np.array(
+        [
+            VERSION,
+            FORMATS.index(weights.format),
+            weights.n,
+            weights.k,
+            weights.group_size,
+        ],
+        "i8",
+    )
+    arrays["scale_offset"] = np.array([weights.scale_offset], "f4")
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def from_state(state: Mapping[str, Tensor]) -> Weights:
+    for name in (LAYOUT, "scale_offset", "codes"):
+        if name not in state:
+            raise InputError(f"the saved layer has no `{name}`")
+    layout = state[LAYOUT].flatten().tolist()
+    if layout[:1] != [VERSION]:
+        raise InputError(
+            f"the layer is saved in format version {layout[:1]}, and this release reads {VERSION}"
+        )
+    if (
+        len(layout) != 5
+        or state[LAYOUT].dtype != torch.int64
+        or not 0 <= layout[1] < len(FORMATS)
+        or state["scale_offset"].numel() != 1
+    ):
+        raise InputError(f"`{LAYOUT}` or `scale_offset` is damaged")
+    format, (n, k, group_size) = FORMATS[layout[1]], layout[2:]
+    arrays = {
+        name: state[name].cpu().flatten().numpy()
+        for name in ARRAY_TYPES
+        if name in state
+    }
+    if _has_nibbles(format):
+        pairs = arrays["codes"]
+        if pairs.dtype != "u1" or pairs.size != (n * k + 1) // 2:
+            raise InputError(
+                f"`codes` must be {(n * k + 1) // 2} bytes, not {pairs.size} of {pairs.dtype}"
+            )
+        arrays["codes"] = np.stack([pairs & 15, pairs >> 4], -1).reshape(-1)[: n * k]
+    return Weights(format, n, k, group_size, state["scale_offset"].item(), arrays)

@@ -1,0 +1,288 @@
+"""Quantised layers in host memory, and the checkpoints that hold them."""
+
+import ctypes
+import math
+import os
+import weakref
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from . import native
+from .native import InputError, library
+
+ARRAY_TYPES = {
+    "codes": "u1",
+    "scales": "f4",
+    "zeros": "u1",
+    "group_index": "i4",
+    "scale_codes": "u1",
+    "scale_map": "f4",
+    "mins": "f4",
+    "min_codes": "u1",
+    "bias": "f4",
+}
+TABLES = ("nf4", "fp4")
+NESTED_BLOCK = 256
+
+
+def _copied(address: int, dtype: str, count: int) -> np.ndarray:
+    array = np.empty(count, dtype)
+    ctypes.memmove(array.ctypes.data, address, array.nbytes)
+    return array
+
+
+def dtype_of(array: np.ndarray) -> str:
+    """The library's name of an array's type. bf16 is uint16, or ml_dtypes' own."""
+    names = {
+        "float16": "f16",
+        "uint16": "bf16",
+        "bfloat16": "bf16",
+        "float32": "f32",
+        "float64": "f64",
+    }
+    return names.get(array.dtype.name, array.dtype.name)
+
+
+def plain(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """W [n, k] with its bias. The flat `arrays` are those of t4twin/weights.h."""
+
+    format: str
+    n: int
+    k: int
+    group_size: int
+    scale_offset: float = 0.0
+    arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def count_of(self, name: str, nested: bool) -> int:
+        groups, weights = -(-self.k // self.group_size), self.n * self.k
+        counts = {
+            "codes": weights,
+            "group_index": self.k,
+            "scale_map": 256,
+            "bias": self.n,
+        }
+        if self.format in TABLES:
+            blocks = -(-weights // self.group_size)
+            counts |= {
+                "scale_codes": blocks,
+                "scales": -(-blocks // NESTED_BLOCK) if nested else blocks,
+            }
+        else:
+            small_groups = weights // (32 if self.format == "q4_k" else 16)
+            counts |= {"scale_codes": small_groups, "min_codes": small_groups}
+        return counts.get(name, self.n * groups)
+
+    def struct(self) -> Any:
+        """A t4_weights that points into the arrays, once their sizes have been checked."""
+        if min(self.n, self.k, self.group_size) < 1:
+            raise InputError("n, k and the group size must be at least 1")
+        for name, array in self.arrays.items():
+            count = self.count_of(name, "scale_codes" in self.arrays)
+            if (
+                name not in ARRAY_TYPES
+                or array.dtype != ARRAY_TYPES[name]
+                or array.size != count
+                or not array.flags.c_contiguous
+            ):
+                raise InputError(
+                    f"`{name}` must be {count} contiguous values of type {ARRAY_TYPES.get(name)}, not {array.size} of {array.dtype}"
+                )
+        addresses = {name: array.ctypes.data for name, array in self.arrays.items()}
+        return native.WeightsStruct(
+            native.parse("format", self.format),
+            self.scale_offset,
+            self.n,
+            self.k,
+            self.group_size,
+            **addresses,
+        )
+
+    @classmethod
+    def _taken_from(cls, pointer: ctypes.c_void_p) -> "Weights":
+        try:
+            made = native.WeightsStruct.from_address(pointer.value)
+            weights = cls(
+                library.t4_format_name(made.format).decode(),
+                made.n,
+                made.k,
+                made.group_size,
+                made.scale_offset,
+            )
+            for name, dtype in ARRAY_TYPES.items():
+                if address := getattr(made, name):
+                    weights.arrays[name] = _copied(
+                        address, dtype, weights.count_of(name, bool(made.scale_codes))
+                    )
+            return weights
+        finally:
+            library.t4_weights_free(pointer)
+
+    @classmethod
+    def quantize(
+        cls,
+        w: np.ndarray,
+        format: str,
+        group_size: int = 0,
+        nested: bool = False,
+        bias: np.ndarray | None = None,
+    ) -> "Weights":
+        """Rounds W [n, k] to nearest. A group size of 0 is the format's usual one, and -1 a row."""
+        if w.ndim != 2 or dtype_of(w) not in native.DTYPES:
+            raise InputError(
+                f"W must be a matrix of floats, not {w.shape} of {w.dtype}"
+            )
+        w = plain(w)
+        array = native.Array(
+            native.DTYPES.index(dtype_of(w)), 2, *w.shape, w.ctypes.data
+        )
+        options = native.QuantizeOptions(
+            native.parse("format", format), nested, group_size
+        )
+        weights = cls._taken_from(
+            native.result_of("quantize", ctypes.c_void_p, array, options)
+        )
+        return (
+            weights if bias is None else weights.with_arrays(bias=np.array(bias, "f4"))
+        )
+
+    def with_arrays(self, **changes: np.ndarray | None) -> "Weights":
+        """None removes an array."""
+        arrays = {**self.arrays, **changes}
+        return replace(
+            self, arrays={name: a for name, a in arrays.items() if a is not None}
+        )
+
+    def pack(self) -> tuple[bytes, np.ndarray]:
+        """The note and the bytes that a GPU takes. They suit this build alone."""
+        packed = native.result_of("layer_pack", native.PackedLayer, self.struct())
+        try:
+            return bytes(packed.note), _copied(packed.bytes, "u1", packed.size)
+        finally:
+            library.t4_packed_layer_free(ctypes.byref(packed))
+
+    def with_codes_of(self, note: bytes, data: np.ndarray) -> "Weights":
+        codes = np.empty(self.n * self.k, "u1")
+        packed = native.PackedLayer(
+            native.LayerNote.from_buffer_copy(note), data.ctypes.data, data.size
+        )
+        native.call("packed_layer_codes", packed, codes.ctypes.data)
+        return self.with_arrays(codes=codes)
+
+    def _in_groups_of(self, size: int) -> dict[str, np.ndarray]:
+        """The arrays that have a row for each output, with groups split down to this size."""
+        arrays = {
+            name: a
+            for name, a in self.arrays.items()
+            if name not in ("group_index", "scale_map")
+        }
+        if self.format in TABLES and "scale_codes" in arrays:
+            mapped = self.arrays["scale_map"][arrays.pop("scale_codes")]
+            arrays["scales"] = mapped * arrays["scales"].repeat(NESTED_BLOCK)[
+                : mapped.size
+            ] + np.float32(self.scale_offset)
+        for name in {"scales", "zeros"} & arrays.keys():
+            if self.format in TABLES:
+                arrays[name] = arrays[name].repeat(self.group_size // size)[
+                    : self.n * self.k // size
+                ]
+            else:
+                arrays[name] = arrays[name].reshape(self.n, -1)[
+                    :, np.arange(0, self.k, size) // self.group_size
+                ]
+        return {name: array.reshape(self.n, -1) for name, array in arrays.items()}
+
+    def part(self, rows: range, columns: range) -> "Weights":
+        """Exactly those weights. The bias goes with the part that has the first column."""
+        size, index = (
+            min(self.group_size, self.k)
+            if self.format not in TABLES
+            else self.group_size,
+            self.arrays.get("group_index"),
+        )
+        if index is None:
+            size = math.gcd(
+                size,
+                columns.start,
+                columns.stop if columns.stop < self.k else 0,
+                self.k if self.format in TABLES else 0,
+            )
+        least = (
+            32 if self.format in TABLES else 256 if self.format.endswith("_k") else 1
+        )
+        if size < least:
+            raise InputError(
+                f"a {self.format} layer of {self.k} inputs can be cut only where they are a multiple of {least}"
+            )
+        arrays = {}
+        for name, array in self._in_groups_of(size).items():
+            width = array.shape[1]
+            step = (
+                1
+                if name == "codes"
+                else self.k // width
+                if name.endswith("_codes")
+                else size
+            )
+            is_whole = name == "bias" or (index is not None and name != "codes")
+            taken = (
+                slice(None)
+                if is_whole
+                else slice(columns.start // step, -(-columns.stop // step))
+            )
+            arrays[name] = array[rows.start : rows.stop, taken]
+        if columns.start:
+            arrays.pop("bias", None)
+        if index is not None and len(columns) < self.k:
+            # Any group may have inputs here, so the nominal size shrinks until all have a place.
+            groups = arrays["scales"].shape[1]
+            size = max(1, len(columns) // groups)
+            spare = -(-len(columns) // size) - groups
+            if spare < 0:
+                raise InputError(
+                    "this act-order layer has more groups than a part has inputs"
+                )
+            for name in {"scales", "zeros"} & arrays.keys():
+                arrays[name] = np.pad(arrays[name], ((0, 0), (0, spare)), "edge")
+        if index is not None:
+            arrays["group_index"] = index[columns.start : columns.stop]
+        return Weights(
+            self.format,
+            len(rows),
+            len(columns),
+            size,
+            0.0,
+            {name: array.flatten() for name, array in arrays.items()},
+        )
+
+
+class Checkpoint:
+    """A Hugging Face folder, a .safetensors file or a .gguf file."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._handle = native.result_of(
+            "checkpoint_open", ctypes.c_void_p, os.fsencode(path)
+        )
+        weakref.finalize(self, library.t4_checkpoint_close, self._handle)
+
+    def quantized_layers(self) -> list[str]:
+        """Their names. Loading one that is not supported says why."""
+        count, is_plain = library.t4_checkpoint_layer_count(self._handle), 1
+        layers = (
+            native.result_of("checkpoint_describe", native.LayerInfo, self._handle, i)
+            for i in range(count)
+        )
+        return [os.fsdecode(layer.name) for layer in layers if layer.kind != is_plain]
+
+    def load(self, layer: str) -> Weights:
+        return Weights._taken_from(
+            native.result_of(
+                "checkpoint_load", ctypes.c_void_p, self._handle, os.fsencode(layer)
+            )
+        )
