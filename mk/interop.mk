@@ -1,4 +1,4 @@
-# Our readers and writers against the packages that define the formats.
+# The Python package, and our readers and writers against the packages that define the formats.
 #   make deps-interop check-interop
 # Those need PyTorch, some 6 GB from PyPI, so they get an environment and a target of their own.
 INTEROP_VENV ?= $(BUILD)/interop-venv
@@ -14,10 +14,11 @@ deps-interop:
 		$(INTEROP_PYTHON) -m pip install -q --no-compile --no-cache-dir -r $(INTEROP_PINS) && \
 		cp $(INTEROP_PINS) $(INTEROP_VENV)/installed.txt; }
 
-$(BUILD)/interop.log: $(BUILD)/t4 FORCE
+$(BUILD)/interop.log $(BUILD)/python.log: $(BUILD)/%.log: all FORCE
 	@cmp -s $(INTEROP_PINS) $(INTEROP_VENV)/installed.txt || { \
 		echo 'error: $(INTEROP_VENV) lacks the pinned packages - run `make deps-interop`' >&2; exit 2; }
-	@tools/tally step $@ $(INTEROP_PYTHON) -m pytest -q --tb=short -p no:cacheprovider tests/interop
+	@PYTHONPATH=$(CURDIR)/python tools/tally step $@ \
+		$(INTEROP_PYTHON) -m pytest -q --tb=short -p no:cacheprovider tests/$*
 
-check-interop: $(BUILD)/interop.log
+check-interop: $(BUILD)/interop.log $(BUILD)/python.log
 	@tools/tally sum $^

@@ -16,3 +16,8 @@ $(VERIFY)/%.log: $(BUILD)/t4 FORCE
 check check-full: $(patsubst %,$(VERIFY)/%.log,ref_turing ref_hopper emu emu_shuffled)
 check-full: $(VERIFY)/emu_full.log
 check-gpu: $(patsubst %,$(VERIFY)/%.log,gpu gpu_full gpu_model)
+
+# All that a T4's owner can tell us, in one report.
+.PHONY: verify-t4
+verify-t4: $(BUILD)/t4
+	@python3 tools/verify_t4.py --t4 $< --output $(BUILD)/verify-t4

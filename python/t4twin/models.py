@@ -174,7 +174,7 @@ def _empty_model(folder: Path, dtype: torch.dtype) -> Any:
         )
 
     with nn.modules.module.register_module_parameter_registration_hook(on_meta):
-        model = transformers.AutoModelForCausalLM.from_config(config, torch_dtype=dtype)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     if (folder / "generation_config.json").exists():
         model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
     return model

@@ -1,4 +1,4 @@
-"""Keeps the packages off the network, and ends the run with the line that tools/tally reads."""
+"""Keeps the packages off the network."""
 
 import os
 
@@ -6,13 +6,3 @@ import pytest
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 pytest.register_assert_rewrite("support")
-
-
-def pytest_unconfigure(config):
-    stats = config.pluginmanager.get_plugin("terminalreporter").stats
-    passed, failed, errors, skipped = (
-        stats.get(outcome, []) for outcome in ("passed", "failed", "error", "skipped")
-    )
-    for reason in sorted({report.longrepr[2] for report in skipped}):
-        print("SKIP", reason.removeprefix("Skipped: "))
-    print(f"{len(passed)} passed, {len(failed) + len(errors)} failed, {len(skipped)} skipped")

@@ -1,0 +1,116 @@
+import os
+import subprocess
+from pathlib import Path
+
+import torch
+import transformers
+
+import t4twin
+from t4twin import ops
+
+ROOT = Path(__file__).resolve().parents[2]
+T4 = ROOT / os.environ.get("T4_BUILD", "build") / "t4"
+FORMATS = ["u4", "s4", "u3", "s3", "u8", "s8", "fp8", "nf4", "fp4", "q4_k", "q6_k"]
+NUMBERS = [0.01, 0.9, 0.99, 1e-8, 0.1]
+
+
+def run(*command, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, check=False, **options
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+def same_bits(a, b):
+    a, b = (t.detach().cpu().flatten().clone(memory_format=torch.contiguous_format) for t in (a, b))
+    return a.dtype == b.dtype and torch.equal(a.view(torch.uint8), b.view(torch.uint8))
+
+
+def layer_of(format, device, n=40, k=256, **options):
+    return t4twin.QuantLinear.from_matrix(
+        torch.randn(n, k) / 16, torch.randn(n), format, device=device, **options
+    )
+
+
+def tiny_llama(**changes):
+    sizes = {
+        "vocab_size": 100,
+        "hidden_size": 128,
+        "intermediate_size": 256,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+    }
+    return (
+        transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes | changes))
+        .half()
+        .eval()
+    )
+
+
+def tokens_on(device, length=24):
+    return (torch.arange(length, device=device) * 7 % 100)[None]
+
+
+def every_call(device):
+    """Each op with some arguments, by name."""
+
+    def normal(*shape, dtype=torch.float16):
+        return torch.randn(shape).to(device, dtype)
+
+    def state():
+        arrays = [normal(40, 256, dtype=torch.float32).abs() for _ in range(3)]
+        words = [torch.zeros(1, dtype=torch.int32, device=device) for _ in range(2)]
+        return [*arrays, normal(40, 256), *words, NUMBERS]
+
+    gate, up = (
+        (layer.weight, layer.note)
+        for layer in (layer_of("u4", device), layer_of("u4", device))
+    )
+    x, other, dy, w, weight = (
+        normal(2, 3, 256),
+        normal(2, 3, 256),
+        normal(2, 3, 40),
+        normal(40, 256),
+        normal(256),
+    )
+    arguments = {
+        "matmul": [x, *gate],
+        "matmul_backward_input": [dy, *gate],
+        "dequant": [*gate, torch.bfloat16],
+        "rmsnorm": [x, weight, 1e-5],
+        "add_rmsnorm": [x, other.float(), weight, 1e-5],
+        "rmsnorm_backward": [x, weight, 1e-5, other],
+        "swiglu": [x, other],
+        "swiglu_backward": [x, other, normal(2, 3, 256)],
+        "norm_gate_up": [x, weight, 1e-5, *gate, *up],
+        "linear": [x, w],
+        "linear_backward_input": [dy, w],
+        "linear_backward_weight": [dy, x],
+        "backward_silu": [dy, w, x, other],
+        "backward_adamw": [dy, x, *state()],
+        "adamw": [w.float(), *state()],
+        "gradient_norm": [[w.float(), x.float()], 1.0],
+        "saxpy": [0.5, x.float(), other.float()],
+        "sgemm": [w.float(), w.float().T.contiguous()],
+        "dgemm": [w.double(), w.double().T.contiguous()],
+    }
+    return {name: (getattr(ops, name), values) for name, values in arguments.items()}
+
+
+OPS = list(every_call("cpu"))
+
+
+def mapped(change, arguments):
+    return torch.utils._pytree.tree_map_only(torch.Tensor, change, arguments)
+
+
+def outcome(op, arguments):
+    """What it returns, and its arguments afterwards."""
+    leaves = torch.utils._pytree.tree_leaves([op(*arguments), arguments])
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def all_same(a, b):
+    return all(same_bits(*pair) for pair in zip(a, b, strict=True))

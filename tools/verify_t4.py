@@ -1,0 +1,168 @@
+"""Checks and times everything on the GPU at hand, and writes report.md and results.jsonl.
+
+Usage: python3 tools/verify_t4.py [--t4 build/t4] [--output build/verify-t4]
+"""
+
+import argparse
+import json
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+BUDGET_SECONDS = 540  # which leaves six minutes of fifteen for the build
+LAYER = "--n 14336 --k 4096"
+# Pairs of a, b and c as f16 patterns. Turing's answers have so far been taken from Hopper's.
+OPEN_CASES = {
+    "a negative sum that rounds to zero": (0x8400, 0, 0x0400, 0, 0, 0),
+    "the exponent of a subnormal c": (0x0800, 0x0008, 0x0400, 0x0008, 2, 2),
+    "all terms are -0": (0x8000, 0x8000, 0, 0, 0x8000, 0x8000),
+}
+# The most wanted come first, in case time runs out.
+BENCHMARKS = [
+    f"--op matmul --format u4 {LAYER}",
+    f"--sustain --format u4 {LAYER} --seconds 4",
+    f"--op matmul --format nf4 {LAYER}",
+    "--op norm_gate_up --format u4",
+    f"--op dequant --format u4 {LAYER}",
+    f"--op matmul_backward_input --format nf4 {LAYER} --m 512",
+    "--op backward_adamw --m 512 --n 4096 --k 4096",
+    "--op rmsnorm",
+    "--op swiglu",
+    "--op saxpy",
+    "--op sgemm --m 2048",
+    "--op dgemm --format oz2-int8 --m 2048",
+    f"--op matmul --format fp8 {LAYER}",
+]
+
+
+class Run:
+    def __init__(self, t4: Path, folder: Path) -> None:
+        self.t4, self.folder = t4.resolve(), folder
+        self.deadline = time.monotonic() + BUDGET_SECONDS
+        self.records: list[dict[str, Any]] = []
+        self.outcomes: list[tuple[str, str]] = []
+        self.details: list[str] = []
+
+    def note(self, name: str, outcome: str, text: str, **figures: Any) -> None:
+        print(f"{outcome:8} {name}", flush=True)
+        self.outcomes.append((name, outcome))
+        self.details.append(f"## {name}\n\n````text\n{text.strip()}\n````\n")
+        self.records.append({"version": 1, "step": name, "outcome": outcome, **figures})
+
+    def step(
+        self, words: str, *, needs_gpu: bool = True, mismatch: str = "FAILED"
+    ) -> bool:
+        name, left = f"t4 {words}", self.deadline - time.monotonic()
+        try:
+            done = subprocess.run(
+                [self.t4, *words.split()],
+                cwd=self.folder,
+                text=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=max(left, 0) if needs_gpu else None,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            self.note(name, "skipped", "The time ran out.")
+            return False
+        outcome = {0: "passed", 1: mismatch}.get(done.returncode, "FAILED")
+        self.note(
+            name,
+            outcome,
+            done.stdout[-30000:],
+            last_line=done.stdout.strip().rpartition("\n")[2],
+        )
+        return done.returncode == 0
+
+    def json_lines(self) -> str:
+        return "".join(json.dumps(record) + "\n" for record in self.records)
+
+
+def settle_open_cases(run: Run, arch: str) -> None:
+    (run.folder / "cases.bin").write_bytes(
+        b"".join(struct.pack("<6H", *case) for case in OPEN_CASES.values())
+    )
+    (run.folder / "cases.ptx").write_bytes(
+        Path(__file__).with_name("open_cases.ptx").read_bytes()
+    )
+    count, results = len(OPEN_CASES), []
+    for on, options in (("cuda", ""), ("emu", f" --arch {arch}")):
+        if not run.step(
+            f"run cases.ptx open_cases --grid {count} --block 32 in=cases.bin out={on}.bin:{8 * count} --on {on}{options}"
+        ):
+            return
+        results.append(
+            [
+                f"{half:04x} {single:08x}"
+                for half, single in struct.iter_unpack(
+                    "<H2xI", (run.folder / f"{on}.bin").read_bytes()
+                )
+            ]
+        )
+    for name, gpu, emulated in zip(OPEN_CASES, *results, strict=True):
+        run.note(
+            f"open case: {name}",
+            "passed" if gpu == emulated else "FAILED",
+            f"f16 and f32 bits: {gpu} on the GPU, and {emulated} as emulated",
+            gpu=gpu,
+            emulated=emulated,
+        )
+
+
+def run_all(run: Run) -> str:
+    """Returns the card's name."""
+    if not run.step("probe -o probe.json"):
+        sys.exit(run.details[-1] + "verify-t4 needs an NVIDIA GPU of sm_75 or later.")
+    profile = json.loads((run.folder / "probe.json").read_text())
+    run.records.append(profile)
+    run.step("verify --on cuda")
+    settle_open_cases(run, profile["arch"])
+    for options in BENCHMARKS:
+        if run.step(f"bench {options} --jsonl bench.jsonl"):
+            run.records += map(
+                json.loads, (run.folder / "bench.jsonl").read_text().splitlines()
+            )
+    run.step("verify --on cuda --size full")
+    (run.folder / "all.jsonl").write_text(run.json_lines())
+    # A model that misses is worth hearing of, but is no fault of the kernels.
+    run.step(
+        "model check all.jsonl --device probe.json", needs_gpu=False, mismatch="missed"
+    )
+    run.step("model check", needs_gpu=False)
+    return str(profile["device"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--t4", type=Path, default=Path("build/t4"))
+    parser.add_argument("--output", type=Path, default=Path("build/verify-t4"))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        run = Run(args.t4, Path(folder))
+        card = run_all(run)
+    outcomes = [outcome for _, outcome in run.outcomes]
+    total = f"{outcomes.count('passed')} passed, {outcomes.count('FAILED')} failed, {outcomes.count('skipped')} skipped"
+    remark = "" if "T4" in card.split() else " **This card is not a T4.**"
+    lines = [
+        f"# t4twin on {card}\n",
+        f"{total}.{remark}\n",
+        "| Step | Outcome |",
+        "|---|---|",
+    ]
+    lines += [f"| {name} | {outcome} |" for name, outcome in run.outcomes]
+    args.output.mkdir(parents=True, exist_ok=True)
+    (args.output / "report.md").write_text("\n".join([*lines, "", *run.details]))
+    (args.output / "results.jsonl").write_text(run.json_lines())
+    print(
+        f"Measured on {card}. Please send back report.md and results.jsonl from {args.output}.\n{total}"
+    )
+    sys.exit("FAILED" in outcomes)
+
+
+if __name__ == "__main__":
+    main()
