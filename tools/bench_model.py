@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import peft
 import torch
@@ -131,10 +132,13 @@ def compare_memory(t4: str, model: Any, config: Any) -> None:
 
 def compare_steps(model: Any, length: int) -> None:
     step = training_step(model, t4twin.AdamW(model), 1, length)
-    ours, forward = graph_ms(step), t4twin.QuantLinear.forward
-    t4twin.QuantLinear.forward = lambda layer, x: DequantThenCublas.apply(x, layer)
-    theirs = graph_ms(step)
-    setattr(t4twin.QuantLinear, "forward", forward)  # noqa: B010
+    ours = graph_ms(step)
+    with mock.patch.object(
+        t4twin.QuantLinear,
+        "forward",
+        lambda layer, x: DequantThenCublas.apply(x, layer),
+    ):
+        theirs = graph_ms(step)
     print(
         f"QLoRA step, {length} tokens: {ours:.1f} ms; dequantising for cuBLAS {theirs:.1f} ms"
     )

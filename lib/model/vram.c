@@ -63,15 +63,19 @@ static void count_training(const share *s, double embedding_weights, double *ite
     items[T4_VRAM_OPTIMISER] =
         trained * ((options->optimiser == T4_OPTIMISER_ADAMW_8BIT ? 2 : 8) + (is_full ? 4 : 0));
     double checkpoint = is_lean ? 0 : (options->stack == T4_STACK_UPCAST ? 4 : 2) * s->hidden;
+    /* f16 logits and their gradient; or f32 log-probabilities and two f32 gradients. */
+    items[T4_VRAM_LOGITS] = s->has_head * s->tokens * (double)s->llm->vocab * (is_lean ? 4 : 12);
+    /* The layer whose backward pass is running. Unless logits are kept, it takes their place. */
+    double mlp_gradients = 2 * (2 * s->hidden + 3 * s->ffn * (double)s->llm->active_experts);
+    double running =
+        s->tokens * (mlp_gradients + (options->no_checkpointing ? 0 : saved_by_layer(s)));
     items[T4_VRAM_ACTIVATIONS] =
-        s->tokens * (options->no_checkpointing ? s->layers * saved_by_layer(s)
-                                               : s->layers * checkpoint + saved_by_layer(s));
-    /* The layer whose backward pass is running also holds its MLP's gradients. */
-    items[T4_VRAM_ACTIVATIONS] +=
-        2 * s->tokens * (2 * s->hidden + 3 * s->ffn * (double)s->llm->active_experts);
-    /* f16 logits and their gradient; or f16 logits, f32 log-probabilities and two f32 gradients. */
-    items[T4_VRAM_LOGITS] = s->has_head * s->tokens * (double)s->llm->vocab * (is_lean ? 4 : 14);
-    items[T4_VRAM_WORKSPACE] = s->weight_bytes < 2 ? 2 * 2 * s->largest_matrix : 0;
+        s->tokens * s->layers * (options->no_checkpointing ? saved_by_layer(s) : checkpoint) +
+        fmax(0, running - (is_lean ? 0 : items[T4_VRAM_LOGITS]));
+    /* bitsandbytes dequantises a matrix to multiply by it; our kernels do not. */
+    bool dequantises = s->weight_bytes < 2 && (options->stack != T4_STACK_TRANSFORMERS ||
+                                               strcmp(options->weights, "nf4-nested") == 0);
+    items[T4_VRAM_WORKSPACE] = dequantises ? 2 * 2 * s->largest_matrix : 0;
 }
 
 static void count_inference(const share *s, double *items)

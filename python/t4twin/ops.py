@@ -12,8 +12,6 @@ from torch import Tensor
 from . import calls
 from .tensors import TorchSite, name_of, read_note
 
-Dtype = torch.dtype
-
 
 def _tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
     nested = [_tensors_in(item) for item in arguments if isinstance(item, list | tuple)]
@@ -29,7 +27,10 @@ def _run(call: Callable[..., Any], *arguments: Any) -> Any:
     with TorchSite(_tensors_in(arguments)) as site:
         result = call(
             site,
-            *(name_of(item) if isinstance(item, Dtype) else item for item in arguments),
+            *(
+                name_of(item) if isinstance(item, torch.dtype) else item
+                for item in arguments
+            ),
         )
         site.fetch_outputs()
     return result
@@ -48,7 +49,9 @@ def _op(
     return register
 
 
-def _like(x: Tensor, dtype: Dtype | None = None, last: int | None = None) -> Tensor:
+def _like(
+    x: Tensor, dtype: torch.dtype | None = None, last: int | None = None
+) -> Tensor:
     return x.new_empty(x.shape if last is None else (*x.shape[:-1], last), dtype=dtype)
 
 
@@ -61,7 +64,7 @@ def matmul(
     x: Tensor,
     layer: Tensor,
     note: str,
-    dtype: Dtype | None = None,
+    dtype: torch.dtype | None = None,
     path: str = "auto",
     batch_invariant: bool = False,
 ) -> Tensor:
@@ -70,7 +73,7 @@ def matmul(
 
 @_op(lambda dy, layer, note, dtype=None: _like(dy, dtype, read_note(note)["k"]))
 def matmul_backward_input(
-    dy: Tensor, layer: Tensor, note: str, dtype: Dtype | None = None
+    dy: Tensor, layer: Tensor, note: str, dtype: torch.dtype | None = None
 ) -> Tensor:
     return _run(calls.matmul_backward_input, dy, (layer, note), dtype)
 
@@ -80,13 +83,13 @@ def matmul_backward_input(
         [read_note(note)[size] for size in "nk"], dtype=dtype
     )
 )
-def dequant(layer: Tensor, note: str, dtype: Dtype) -> Tensor:
+def dequant(layer: Tensor, note: str, dtype: torch.dtype) -> Tensor:
     return _run(calls.dequant, (layer, note), dtype)
 
 
 @_op(lambda x, weight, eps, dtype=None: _like(x, dtype))
 def rmsnorm(
-    x: Tensor, weight: Tensor | None, eps: float, dtype: Dtype | None = None
+    x: Tensor, weight: Tensor | None, eps: float, dtype: torch.dtype | None = None
 ) -> Tensor:
     return _run(calls.rmsnorm, x, weight, eps, dtype)
 
@@ -110,7 +113,7 @@ def rmsnorm_backward(
 
 
 @_op(lambda gate, up, dtype=None: _like(gate, dtype))
-def swiglu(gate: Tensor, up: Tensor, dtype: Dtype | None = None) -> Tensor:
+def swiglu(gate: Tensor, up: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return _run(calls.swiglu, gate, up, dtype)
 
 
@@ -133,12 +136,14 @@ def norm_gate_up(
 
 
 @_op(lambda x, w, dtype=None: _like(x, dtype, w.shape[0]))
-def linear(x: Tensor, w: Tensor, dtype: Dtype | None = None) -> Tensor:
+def linear(x: Tensor, w: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return _run(calls.linear, x, w, dtype or "f16")
 
 
 @_op(lambda dy, w, dtype=None: _like(dy, dtype, w.shape[1]))
-def linear_backward_input(dy: Tensor, w: Tensor, dtype: Dtype | None = None) -> Tensor:
+def linear_backward_input(
+    dy: Tensor, w: Tensor, dtype: torch.dtype | None = None
+) -> Tensor:
     return _run(calls.linear_backward_input, dy, w, dtype or "f16")
 
 
@@ -147,7 +152,9 @@ def linear_backward_input(dy: Tensor, w: Tensor, dtype: Dtype | None = None) -> 
         (dy.shape[-1], x.shape[-1]), dtype=dtype or torch.float32
     )
 )
-def linear_backward_weight(dy: Tensor, x: Tensor, dtype: Dtype | None = None) -> Tensor:
+def linear_backward_weight(
+    dy: Tensor, x: Tensor, dtype: torch.dtype | None = None
+) -> Tensor:
     return _run(calls.linear_backward_weight, dy, x, dtype or "f32")
 
 

@@ -96,6 +96,16 @@ START_TEST(the_exact_items_are_exact)
 }
 END_TEST
 
+/* tools/bench_model.py measured 9.64 GiB of tensors, and 10.70 reserved, on an H100. */
+START_TEST(a_measured_qlora_step_is_within_a_tenth)
+{
+    t4_vram_budget budget = budget_of((t4_vram_options){T4_TASK_LORA, "nf4", 4, .context = 512});
+    double reserved = budget.total - budget.items[T4_VRAM_CONTEXT];
+    ck_assert_double_eq_tol(reserved / 0x1p30, 10.70, 1.07);
+    ck_assert_double_eq_tol((reserved - budget.items[T4_VRAM_ALLOCATOR]) / 0x1p30, 9.64, 0.964);
+}
+END_TEST
+
 START_TEST(the_largest_sizes_fit_and_the_next_do_not)
 {
     t4_vram_options options = {(t4_vram_task)_i, "u4", .batch = 2, .context = 256};
@@ -144,6 +154,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, configs_give_the_right_number_of_parameters, 0, 5);
     tcase_add_test(tests, what_is_missing_or_not_covered_is_named);
     tcase_add_test(tests, the_exact_items_are_exact);
+    tcase_add_test(tests, a_measured_qlora_step_is_within_a_tenth);
     tcase_add_loop_test(tests, the_largest_sizes_fit_and_the_next_do_not, 0, 2);
     tcase_add_test(tests, cards_share_the_layers_and_the_cache);
     tcase_add_test(tests, the_largest_sizes_do_not_overflow);
