@@ -113,7 +113,7 @@ static const char *gate_up_kernel(const char *module, int64_t m)
 /* Small blocks share out more evenly, but each works out the norm, at a tenth of a tile a row. */
 static int choose_block_tiles(int64_t tiles, int64_t m, int sms)
 {
-    int best = 0;
+    int best = 1;
     int64_t least = INT64_MAX;
     for (int size = T4_GATE_UP_TILES; size; size /= 2) {
         int64_t cost = t4_ceil_div(t4_ceil_div(tiles, size), sms) * (10 * size + m);

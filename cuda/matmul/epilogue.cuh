@@ -47,22 +47,52 @@ struct Epilogue {
         load_if(n < p.w.n && p.w.bias, p.w.bias + 4 * (u64)n, bias);
     }
 
+    DEVICE void scale(const Words<4> &sums, float x_factor, float (&y)[4]) const
+    {
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            int exponent = OneExponent ? p.w.exponent : signed_byte(exponents[0], i);
+            y[i] =
+                fused(mul(as_float(sums[i]), power_of_two(exponent)), x_factor, as_float(bias[i]));
+        }
+    }
+
     DEVICE void put(Output &output, u32 m, const Words<4> &sums) const
     {
         Words<1> x_exponent = {};
         load_if(p.x_exponents != 0, p.x_exponents + 4 * (u64)m, x_exponent);
         float y[4];
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            int exponent = OneExponent ? p.w.exponent : signed_byte(exponents[0], i);
-            y[i] = fused(mul(as_float(sums[i]), power_of_two(exponent)),
-                         power_of_two((int)x_exponent[0]), as_float(bias[i]));
-        }
+        scale(sums, power_of_two((int)x_exponent[0]), y);
         output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), p.w.n % 4 == 0);
+    }
+
+    /* Prefill's usual end. Few warps are there to hide a branch, so this has none. */
+    DEVICE void put_whole_f16_pass(Output &output, u32 pass_top) const
+    {
+        static_assert(Shape::WAYS == 1, "there is nothing to add");
+        constexpr u32 apart = 4, together = 8;
+        NO_UNROLL
+        for (u32 row = work.thread / Shape::QUADS; row < Shape::PASS; row += together * apart) {
+            Words<4> sums[together];
+            UNROLL
+            for (u32 i = 0; i < together; i++)
+                sums[i] = load_shared<4>(Shape::sums_address(0, row + i * apart, quad()));
+            u64 index = (u64)(work.first_row + pass_top + row) * p.w.n + first_output();
+            UNROLL
+            for (u32 i = 0; i < together; i++) {
+                float y[4];
+                scale(sums[i], 1, y);
+                output.put_f16(index + i * apart * p.w.n, y);
+            }
+        }
     }
 
     DEVICE void add_ways(Output &output, u32 pass_top) const
     {
+        if constexpr (Shape::ROWS == 128)
+            if (rows() >= pass_top + Shape::PASS && p.y.dtype == T4_KERNEL_F16 && p.w.n % 4 == 0 &&
+                !p.x_exponents && p.splits == 1)
+                return put_whole_f16_pass(output, pass_top);
         u32 end = smaller(rows(), pass_top + Shape::PASS);
         u32 apart = Shape::threads() / Shape::QUADS;
         NO_UNROLL

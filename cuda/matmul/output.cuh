@@ -42,6 +42,16 @@ struct Output {
                 put_one(index + i, values[i]);
     }
 
+    /* For a caller that knows the type, and that the quad is aligned. */
+    DEVICE void put_f16(u64 index, const float (&values)[4])
+    {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            note(values[i]);
+        store<2>(to.values + 2 * index, {pair_of(f32_to_f16(values[0]), f32_to_f16(values[1])),
+                                         pair_of(f32_to_f16(values[2]), f32_to_f16(values[3]))});
+    }
+
     DEVICE void put_one(u64 index, float value)
     {
         note(value);

@@ -46,14 +46,20 @@ typedef struct t4_update_params {
     float first_rate, beta2, second_rate, eps;
 } t4_update_params;
 
-#define T4_PRODUCT_CALL(name, ending_type)                                                         \
-    typedef struct name {                                                                          \
-        t4_product_params product;                                                                 \
-        ending_type ending;                                                                        \
-    } name;
-T4_PRODUCT_CALL(t4_linear_call, t4_scale_params)
-T4_PRODUCT_CALL(t4_silu_call, t4_silu_params)
-T4_PRODUCT_CALL(t4_fused_step_call, t4_update_params)
+typedef struct t4_linear_call {
+    t4_product_params product;
+    t4_scale_params ending;
+} t4_linear_call;
+
+typedef struct t4_silu_call {
+    t4_product_params product;
+    t4_silu_params ending;
+} t4_silu_call;
+
+typedef struct t4_fused_step_call {
+    t4_product_params product;
+    t4_update_params ending;
+} t4_fused_step_call;
 
 /* An array, and its length. */
 typedef struct t4_span {

@@ -162,7 +162,7 @@ static bool is_strong(uint64_t stamp, uint64_t write)
  * whose result is used stands in for those. */
 static bool draws_ticket(const emu_visit *v)
 {
-    return is_strong(v->stamp, EMU_CLASS_WRITE) && v->access->in->operand->is_result &&
+    return v->access && is_strong(v->stamp, EMU_CLASS_WRITE) && v->access->in->operand->is_result &&
            !v->access->in->unread;
 }
 

@@ -67,14 +67,18 @@ static t4_status draw_pair(t4_builder *builder, pair_case *pair)
 {
     const t4_case_request *request = &builder->request;
     t4_draws *draws = request->draws;
-    bool is_long = t4_draw_one_in(draws, 4);
+    bool is_long = t4_draw_one_in(draws, 3);
     t4_layer_recipe recipe = {.typical = builder->usual.k != 0};
     recipe.unusual = !recipe.typical && request->index / 2 % 2;
     recipe.tame = !recipe.typical && !t4_draw_one_in(draws, 4);
     recipe.n = t4_pick_size(builder, "n", t4_builder_size(builder, is_long ? 40 : 200, 32));
-    recipe.k = t4_pick_size(builder, "k",
-                            t4_builder_size(builder, 400, 64) +
-                                (is_long ? t4_draw_range(draws, 500, 2300) : 0));
+    recipe.k = t4_pick_size(
+        builder, "k",
+        t4_builder_size(builder, 400, 64) +
+            (is_long ? t4_draw_range(draws, 500, request->size == T4_CASES_FULL ? 4600 : 2300)
+                     : 0));
+    recipe.whole_octets = !recipe.typical && t4_draw_bits(draws, 1);
+    recipe.k = recipe.whole_octets ? t4_round_up(recipe.k, 8) : recipe.k;
     T4_TRY(t4_format_parse(format_names[request->format], &recipe.format, builder->error));
     T4_TRY(t4_generate_weights(&recipe, draws, builder->test, &pair->weights[0], builder->error));
     return mirror(&pair->weights[0], builder->test, &pair->weights[1], builder->error);
@@ -207,7 +211,7 @@ const t4_op t4_op_norm_gate_up = {
     .name = "norm_gate_up",
     .formats = format_names,
     .format_count = T4_COUNT(format_names),
-    .cases = {4, 120, 3},
+    .cases = {4, 300, 3},
     .build = build,
     .twin = twin,
     .plan = plan_fused,

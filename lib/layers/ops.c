@@ -117,7 +117,7 @@ static void build_swiglu_backward(t4_builder *builder)
 static const t4_linear_shape norm_shapes[] = {{8192, 0, 4096}, {2048, 0, 4096}, {1, 0, 4096}, {0}};
 static const t4_linear_shape swiglu_shapes[] = {{2048, 0, 14336}, {1, 0, 14336}, {0}};
 
-#define ROW(op, cells)                                                                            \
+#define ROW(op, cells)                                                                             \
     static t4_status op##_twin(const t4_case *test, const t4_target *target, void *const *buffers, \
                                t4_error *error)                                                    \
     {                                                                                              \
@@ -135,7 +135,7 @@ static const t4_linear_shape swiglu_shapes[] = {{2048, 0, 14336}, {1, 0, 14336},
     }                                                                                              \
     static t4_status op##_bench(t4_bench *bench, t4_error *error)                                  \
     {                                                                                              \
-        return t4_bench_built(bench, &(t4_built_bench){&t4_op_##op, .shapes = cells}, error);     \
+        return t4_bench_built(bench, &(t4_built_bench){&t4_op_##op, .shapes = (cells)}, error);    \
     }                                                                                              \
     const t4_op t4_op_##op = {.name = #op,                                                         \
                               .cases = {18, 600, 3},                                               \

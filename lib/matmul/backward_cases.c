@@ -8,6 +8,7 @@
 #include "lib/matmul/cases.h"
 #include "lib/matmul/generate.h"
 #include "lib/matmul/ops.h"
+#include "ref/element.h"
 
 enum {
     SPLIT_N = 2048, /* from here a narrow dX is split over N */
@@ -43,9 +44,21 @@ static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws,
     recipe->n = split ? SPLIT_N + t4_draw_range(draws, 0, 4096) : t4_draw_range(draws, 250, 400);
     recipe->k = split ? 64 : recipe->whole_octets ? 256 : t4_draw_range(draws, 253, 320);
     state->options.m = tall ? regime->tall : regime->high;
-    state->options.x_dtype = split || tall ? T4_F16 : (t4_dtype)((turn + turn / 3) % 3);
+    state->options.x_dtype =
+        split || tall || turn % 3 == 0 ? T4_F16 : (t4_dtype)((turn + turn / 3) % 3);
     state->options.y_dtype = (t4_dtype)(turn % 3);
     test->sms = tall ? 1 : test->sms;
+}
+
+/* Such a row of dX is a row of W, whose few bits land on bf16's ties. */
+static void make_some_rows_one_hot(t4_draws *draws, const t4_buffer *dy, int64_t m, int64_t n)
+{
+    for (int64_t row = 0; row < m; row++)
+        if (t4_draw_one_in(draws, 4)) {
+            int64_t hot = t4_draw_range(draws, 0, n - 1);
+            for (int64_t i = 0; i < n; i++)
+                t4_ref_store(dy->data, dy->dtype, row * n + i, i == hot);
+        }
 }
 
 t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *test, t4_error *error)
@@ -77,6 +90,8 @@ t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *te
     T4_TRY(t4_layer_case_add_buffers(test, T4_LAYER_BACKWARD, error));
     t4_draw_values(draws, values, options->x_dtype, test->buffers[T4_BUFFER_X].data,
                    options->m * state->weights.n);
+    if (recipe.tame && options->y_dtype == T4_BF16)
+        make_some_rows_one_hot(draws, &test->buffers[T4_BUFFER_X], options->m, state->weights.n);
     size_t used = strlen(test->label);
     snprintf(test->label + used, sizeof test->label - used, " m=%" PRId64 " dy=%s %s", options->m,
              t4_dtype_name(options->x_dtype), t4_values_name(values));

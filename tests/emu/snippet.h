@@ -20,8 +20,8 @@ enum {
 typedef struct snippet {
     const char *body;
     uint32_t threads, blocks; /* 0 is 1 */
+    const char *module;       /* what precedes the kernel, on one line */
     bool strict_fences;
-    const char *module; /* what precedes the kernel, on one line */
 } snippet;
 
 typedef struct snippet_run {

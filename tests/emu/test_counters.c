@@ -88,7 +88,7 @@ static const t4_emu_stats *sweep(unsigned mebibytes, unsigned times, unsigned bl
         "ld.global.u32 r2, [d0]; add.u32 r0, r0, 1024; setp.lt.u32 p0, r0, %u << 20; @p0 bra next;"
         "add.u32 r1, r1, 1; setp.lt.u32 p0, r1, %u; @p0 bra pass; st.global.u32 [own], r2;",
         mebibytes, times);
-    return count((snippet){body, 32, blocks, ".global .align 32 .b8 array[8 << 20];"});
+    return count((snippet){body, 32, blocks, .module = ".global .align 32 .b8 array[8 << 20];"});
 }
 
 START_TEST(the_l2_holds_four_mebibytes)
