@@ -54,6 +54,10 @@ class GatedMLP(nn.Module):
             mlp.down_proj,
         )
         self._norm = (norm,)  # which stays the block's child, not ours
+        self._pair()
+        self.register_load_state_dict_post_hook(GatedMLP._pair)
+
+    def _pair(self, *_: object) -> None:
         self.is_paired = _can_pair(self.gate_proj, self.up_proj)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Whole transformers models: loading, quantising and fusing them."""
 
 import fnmatch
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from . import saved
 from .blocks import GatedMLP, RMSNorm
+from .folders import Tensors, empty_model, folder_of
 from .linear import QuantLinear
 from .native import InputError
 from .weights import Checkpoint
@@ -94,12 +94,24 @@ def fuse(model: nn.Module) -> nn.Module:
     return model
 
 
+def _leave_fast_paths(model: nn.Module) -> None:
+    """PyTorch's fused encoder would read the layers' weights instead of calling them."""
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoderLayer):
+            module.activation_relu_or_gelu = 0
+        elif isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False
+
+
 def _finish(model: Any, fused: bool) -> Any:
     if hasattr(model, "config"):
         model.config.quantization_config = {
             "quant_method": "t4twin",
             "version": saved.VERSION,
         }
+        # transformers then saves under the model's own names, and splits no tensor.
+        model._weight_conversions = []
+    _leave_fast_paths(model)
     return fuse(model) if fused else model
 
 
@@ -127,7 +139,9 @@ def quantize(
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     if not made:
-        raise InputError("the model has no plain linear layer to quantise")
+        raise InputError(
+            "the model has no plain linear layer inside it to quantise; for a lone layer, use QuantLinear.from_matrix"
+        )
     # Only now, so that a refusal leaves the model whole.
     for name in list(made):
         set_module(
@@ -136,81 +150,8 @@ def quantize(
     return _finish(model, fused)
 
 
-def _folder_of(path: str | os.PathLike[str]) -> Path:
-    if Path(path).is_dir():
-        return Path(path)
-    if (
-        Path(path).exists()
-        or str(path).count("/") > 1
-        or str(path).startswith((".", "/", "~"))
-    ):
-        raise InputError(f"{path} is neither a Hugging Face folder nor a model's name")
-    from huggingface_hub import snapshot_download
-
-    return Path(
-        snapshot_download(
-            str(path),
-            allow_patterns=["*.json", "*.safetensors"],
-            ignore_patterns=["*/*", "consolidated*"],
-        )
-    )
-
-
-def _empty_model(folder: Path, dtype: torch.dtype) -> Any:
-    """Its parameters take no memory yet, but its buffers are real."""
-    import transformers
-
-    config = transformers.AutoConfig.from_pretrained(folder)
-    for part in (config, config.get_text_config()):
-        vars(part).pop("quantization_config", None)
-
-    def on_meta(
-        _module: nn.Module, _name: str, parameter: nn.Parameter
-    ) -> nn.Parameter:
-        return (
-            parameter
-            if parameter.is_meta
-            else nn.Parameter(parameter.to("meta"), parameter.requires_grad)
-        )
-
-    with nn.modules.module.register_module_parameter_registration_hook(on_meta):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
-    if (folder / "generation_config.json").exists():
-        model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    return model
-
-
-class _Tensors(dict[str, Any]):
-    """Each tensor's open file, by name. A tensor is read when it is taken."""
-
-    def __init__(self, folder: Path) -> None:
-        from safetensors import safe_open
-
-        index, whole = (
-            folder / "model.safetensors.index.json",
-            folder / "model.safetensors",
-        )
-        paths = sorted(folder.glob("*.safetensors"))
-        if whole.exists():
-            paths = [whole]
-        elif index.exists():
-            paths = [
-                folder / name
-                for name in set(json.loads(index.read_bytes())["weight_map"].values())
-            ]
-        for path in paths:
-            file = safe_open(path, "pt")
-            self.update(dict.fromkeys(file.keys(), file))
-
-    def take(self, name: str) -> Tensor:
-        return self.pop(name).get_tensor(name)
-
-    def under(self, layer: str) -> list[str]:
-        return [name for name in self if name.startswith(f"{layer}.")]
-
-
 def _quantized_layers(
-    folder: Path, tensors: _Tensors, device: torch.device
+    folder: Path, tensors: Tensors, device: torch.device
 ) -> Iterator[tuple[str, QuantLinear]]:
     ours = [
         name.removesuffix(f".{saved.LAYOUT}")
@@ -230,8 +171,9 @@ def _quantized_layers(
         return
     checkpoint = Checkpoint(folder)
     for name in checkpoint.quantized_layers():
-        yield name, QuantLinear(checkpoint.load(name), device)
-        for key in tensors.under(name):
+        own_name = tensors.in_model(f"{name}.weight").removesuffix(".weight")
+        yield own_name, QuantLinear(checkpoint.load(name), device)
+        for key in tensors.under(own_name):
             del tensors[key]
 
 
@@ -248,14 +190,12 @@ def _place_layer(model: nn.Module, name: str, layer: QuantLinear) -> None:
     set_module(model, name, layer)
 
 
-def _load_plain(
-    model: Any, tensors: _Tensors, prefix: str, device: torch.device
-) -> None:
+def _load_plain(model: Any, tensors: Tensors, device: torch.device) -> None:
     expected = dict(model.named_parameters(remove_duplicate=False)) | dict(
         model.named_buffers()
     )
     for name in list(tensors):
-        if (target := expected.get(prefix + name)) is None:
+        if (target := expected.get(name)) is None:
             if any(fnmatch.fnmatchcase(name, pattern) for pattern in UNUSED_TENSORS):
                 continue
             raise InputError(f"the model has no place for the tensor {name}")
@@ -265,7 +205,7 @@ def _load_plain(
                 f"{name} has the shape {tuple(tensor.shape)}, not {tuple(target.shape)}"
             )
         tensor = tensor.to(device, target.dtype, copy=True)
-        owner, _, field = (prefix + name).rpartition(".")
+        owner, _, field = name.rpartition(".")
         setattr(
             model.get_submodule(owner),
             field,
@@ -295,26 +235,22 @@ def from_pretrained(
 
     With `format`, it quantises a plain checkpoint as it loads. The device is the GPU if there is one.
     """
-    folder = _folder_of(path)
+    folder = folder_of(path)
     place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    model, tensors = _empty_model(folder, dtype), _Tensors(folder)
-    # Some checkpoints are of the base model, without its head.
-    base = f"{model.base_model_prefix}."
-    prefix = "" if any(name.startswith(base) for name in tensors) else base
+    model = empty_model(folder, dtype)
+    tensors = Tensors(folder, model)
     is_quantized = False
     for name, layer in _quantized_layers(folder, tensors, place):
         if format:
             raise InputError(f"{path} is quantised already; leave out the format")
-        _place_layer(model, prefix + name, layer)
+        _place_layer(model, name, layer)
         is_quantized = True
     if not is_quantized and not format:
         raise InputError(
             f'{path} is not quantised; give a format, such as "nf4" or "u4"'
         )
     for name in _layers_to_quantize(model, ()) if format else ():
-        weight, bias = (
-            f"{name.removeprefix(prefix)}.{part}" for part in ("weight", "bias")
-        )
+        weight, bias = f"{name}.weight", f"{name}.bias"
         if format and weight in tensors:
             matrix = _matrix_of(model.get_submodule(name), tensors.take(weight))
             _place_layer(
@@ -329,5 +265,5 @@ def from_pretrained(
                     place,
                 ),
             )
-    _load_plain(model, tensors, prefix, place)
+    _load_plain(model, tensors, place)
     return _finish(model.to(place).eval(), fused)

@@ -39,6 +39,8 @@ class _SteppingLinear(torch.autograd.Function):
         return dx, None, None
 
 
+# Its backward pass changes the optimiser, which a compiled graph cannot hold.
+@torch.compiler.disable
 def _stepping_forward(
     owner: "weakref.ref[AdamW]", module: nn.Linear, x: Tensor
 ) -> Tensor:

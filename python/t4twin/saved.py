@@ -12,7 +12,10 @@ from .weights import ARRAY_TYPES, Weights
 
 VERSION = 1
 LAYOUT = "t4twin_layout"
-KEYS = (LAYOUT, "scale_offset", *ARRAY_TYPES)
+# Under this name another loader meets a wrong shape and stops. Under another it would make weights up.
+CODES = "weight"
+SIDE_ARRAYS = tuple(name for name in ARRAY_TYPES if name != "codes")
+KEYS = (LAYOUT, CODES, "scale_offset", *SIDE_ARRAYS)
 # A format's number in a file is its place here, for ever.
 FORMATS = ("u4", "s4", "u3", "s3", "u8", "s8", "fp8", "nf4", "fp4", "q4_k", "q6_k")
 
@@ -27,10 +30,10 @@ def to_state(weights: Weights) -> dict[str, Tensor]:
     }
     codes = weights.arrays["codes"]
     if _has_nibbles(weights.format):
-        arrays["codes"] = codes[::2].copy()
-        arrays["codes"][: codes.size // 2] |= codes[1::2] << 4
+        arrays[CODES] = codes[::2].copy()
+        arrays[CODES][: codes.size // 2] |= codes[1::2] << 4
     else:
-        arrays["codes"] = codes.copy()
+        arrays[CODES] = codes.copy()
     arrays[LAYOUT] = np.array(
         [
             VERSION,
@@ -46,7 +49,7 @@ def to_state(weights: Weights) -> dict[str, Tensor]:
 
 
 def from_state(state: Mapping[str, Tensor]) -> Weights:
-    for name in (LAYOUT, "scale_offset", "codes"):
+    for name in (LAYOUT, "scale_offset", CODES):
         if name not in state:
             raise InputError(f"the saved layer has no `{name}`")
     layout = state[LAYOUT].flatten().tolist()
@@ -64,14 +67,15 @@ def from_state(state: Mapping[str, Tensor]) -> Weights:
     format, (n, k, group_size) = FORMATS[layout[1]], layout[2:]
     arrays = {
         name: state[name].cpu().flatten().numpy()
-        for name in ARRAY_TYPES
+        for name in (CODES, *SIDE_ARRAYS)
         if name in state
     }
+    arrays["codes"] = arrays.pop(CODES)
     if _has_nibbles(format):
         pairs = arrays["codes"]
         if pairs.dtype != "u1" or pairs.size != (n * k + 1) // 2:
             raise InputError(
-                f"`codes` must be {(n * k + 1) // 2} bytes, not {pairs.size} of {pairs.dtype}"
+                f"`{CODES}` must be {(n * k + 1) // 2} bytes, not {pairs.size} of {pairs.dtype}"
             )
         arrays["codes"] = np.stack([pairs & 15, pairs >> 4], -1).reshape(-1)[: n * k]
     return Weights(format, n, k, group_size, state["scale_offset"].item(), arrays)

@@ -101,6 +101,79 @@ def test_other_architectures_load_with_their_biases(tmp_path, device):
     )
 
 
+SMALL = {
+    "vocab_size": 100,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+
+
+def test_tensors_that_transformers_renames_load(tmp_path):
+    plain = transformers.GPTNeoXForCausalLM(transformers.GPTNeoXConfig(**SMALL)).eval()
+    plain.save_pretrained(tmp_path)
+    assert "embed_out.weight" in load_file(tmp_path / "model.safetensors")
+    model = t4twin.from_pretrained(tmp_path, "s8", device="cpu")
+    assert len(assert_near_dequantised(model, plain)) == 4
+
+
+def test_joined_experts_are_refused_by_name_but_load_once_we_saved_them(tmp_path):
+    config = transformers.MixtralConfig(**SMALL, num_key_value_heads=2)
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, dtype=torch.half
+    ).eval()
+    model.save_pretrained(tmp_path / "plain")
+    with pytest.raises(t4twin.InputError, match="rebuilds .*experts.0.w1"):
+        t4twin.from_pretrained(tmp_path / "plain", "u4")
+    t4twin.quantize(model, "u4").save_pretrained(tmp_path / "saved")
+    again = t4twin.from_pretrained(tmp_path / "saved", device="cpu")
+    assert same_bits(logits_of(again), logits_of(model))
+
+
+def test_a_damaged_folder_is_refused_with_the_files_name(tmp_path):
+    def refused(text):
+        with pytest.raises(t4twin.InputError, match=text):
+            t4twin.from_pretrained(tmp_path, "u4")
+
+    refused("has no config.json")
+    tiny_llama().save_pretrained(tmp_path)
+    file = tmp_path / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-9])
+    refused("cannot read .*model.safetensors")
+    file.unlink()
+    refused("has no .safetensors file")
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text('{"weight_map": {"a": "lost.safetensors"}}')
+    refused("cannot read .*lost.safetensors")
+    index.write_text("[")
+    refused("index.json holds no `weight_map`")
+
+
+def test_transformers_alone_refuses_what_we_saved(tmp_path):
+    t4twin.quantize(tiny_llama(), "u4").save_pretrained(tmp_path)
+    with pytest.raises(RuntimeError, match="mismatch"):
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+@torch.no_grad()
+def test_pytorchs_own_encoder_calls_the_quantised_layers():
+    layer = torch.nn.TransformerEncoderLayer(64, 2, 64, batch_first=True)
+    model, x = torch.nn.TransformerEncoder(layer, 1).eval(), torch.randn(1, 5, 64)
+    padding = torch.arange(5)[None] > 3
+    plain = model(x, src_key_padding_mask=padding)
+    ours = t4twin.quantize(model, "s8")(x, src_key_padding_mask=padding)
+    assert 0 < (ours - plain)[:, :4].abs().max() < 0.02
+
+
+@pytest.mark.parametrize("before, after", [("u4", "fp8"), ("fp8", "u4")])
+def test_pairing_follows_a_loaded_state(before, after):
+    model, other = (t4twin.quantize(tiny_llama(), name) for name in (before, after))
+    model.load_state_dict(other.state_dict())
+    assert model.model.layers[0].mlp.is_paired == (after == "u4")
+    assert same_bits(logits_of(model, 1), logits_of(other, 1))
+
+
 def test_quantising_while_loading_equals_quantising_after(tmp_path, device):
     plain = tiny_llama()
     plain.save_pretrained(tmp_path)
@@ -169,7 +242,7 @@ def test_a_layer_saved_in_format_1_loads():
     state = {
         "t4twin_layout": torch.tensor([1, 0, 1, 3, 2]),
         "scale_offset": torch.zeros(1),
-        "codes": torch.tensor([0x91, 0x0F], dtype=torch.uint8),
+        "weight": torch.tensor([0x91, 0x0F], dtype=torch.uint8),
         "scales": torch.tensor([0.5, 2]),
         "zeros": torch.tensor([8, 5], dtype=torch.uint8),
     }

@@ -104,6 +104,16 @@ def test_a_resumed_run_has_the_same_bits(device):
     assert other.param_groups[0]["lr"] == pytest.approx(1e-4)
 
 
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_compiled_model_trains_to_the_same_bits(fused):
+    model = network("cpu")
+    compiled = copy.deepcopy(model)
+    compiled.compile(backend="aot_eager")
+    for each in (model, compiled):
+        take_step(each, t4twin.AdamW(each, fused=fused))
+    assert all_same(model.parameters(), compiled.parameters())
+
+
 def test_the_unfused_mode_accumulates_and_clips(device):
     model = network(device)
     plain, x = copy.deepcopy(model), torch.randn(4, 16, device=device)
