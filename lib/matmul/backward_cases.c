@@ -61,14 +61,35 @@ static void make_some_rows_one_hot(t4_draws *draws, const t4_buffer *dy, int64_t
         }
 }
 
+/* The turn counts through the places, a ragged K, and the endings: either pass, or a split sum.
+ * A dY of f32 keeps prefill from its unrolled ending, which the last turns take. */
+static t4_lone_aim aim_lone(int64_t index, int64_t turn)
+{
+    if (turn >= T4_BACKWARD_LONE_ROUNDS)
+        return t4_aim_in_whole_pass(T4_LAYER_BACKWARD, index);
+    int64_t m = regimes[index % T4_BACKWARD_REGIMES].high;
+    return (t4_lone_aim){T4_LAYER_BACKWARD,
+                         {.m = m, .x_dtype = T4_F32},
+                         .row = turn / 8 == 1 ? T4_PASS_ROWS : 0,
+                         .place = (int)(turn % 4),
+                         .unusual = index / T4_BACKWARD_REGIMES % T4_DECODERS,
+                         .ragged = turn / 4 % 2,
+                         .split = turn / 8 == 2};
+}
+
 t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *test, t4_error *error)
 {
     t4_layer_case *state;
     t4_draws *draws = request->draws;
+    int64_t index = request->index % T4_BACKWARD_CASES;
+    int64_t layer = index / T4_BACKWARD_REGIMES, round = layer / T4_DECODERS;
+    if (request->size == T4_CASES_FULL && round >= T4_BACKWARD_ROUNDS) {
+        t4_lone_aim lone = aim_lone(index, round - T4_BACKWARD_ROUNDS);
+        return t4_generate_lone_case(request, &lone, test, error);
+    }
     T4_TRY(t4_layer_case_begin(test, &state, error));
     t4_matmul_options *options = &state->options;
     const struct regime *regime = &regimes[request->index % T4_BACKWARD_REGIMES];
-    int64_t layer = request->index / T4_BACKWARD_REGIMES, round = layer / T4_DECODERS;
     t4_layer_recipe recipe = {(t4_format)request->format, .unusual = layer % T4_DECODERS};
     t4_values values = T4_VALUES_NORMAL;
     if (request->size == T4_CASES_MODEL) {

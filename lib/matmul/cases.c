@@ -34,8 +34,7 @@ static const struct regime {
 enum {
     DTYPES = 3,
     SPLIT_K = 2048, /* from here a narrow layer is split over K, once more for each 1024 */
-    WIDEST_TILE = 256,
-    PASS_ROWS = 64
+    WIDEST_TILE = 256
 };
 
 typedef enum theme {
@@ -54,7 +53,7 @@ typedef struct aim {
     theme theme;
     int turn;
     bool ragged, split;
-    bool second_pass; /* of the epilogue, which takes PASS_ROWS at a time */
+    bool second_pass; /* of the epilogue, which takes T4_PASS_ROWS at a time */
 } aim;
 
 static aim aim_of(int64_t round)
@@ -155,7 +154,7 @@ static void clear_rows(aim at, t4_draws *draws, t4_case *test)
 {
     const t4_buffer *x = &test->buffers[T4_BUFFER_X];
     int64_t m = ((t4_layer_case *)test->state)->options.m;
-    int64_t row = PASS_ROWS * at.second_pass + t4_draw_range(draws, 0, PASS_ROWS - 1);
+    int64_t row = T4_PASS_ROWS * at.second_pass + t4_draw_range(draws, 0, T4_PASS_ROWS - 1);
     if (at.theme == LONE_FLAGS && m)
         memset((char *)x->data + x->size / m * (row % m), 0, x->size / m);
     else if (at.theme >= NEAR_ENDS && m)
@@ -194,6 +193,12 @@ t4_status t4_generate_matmul(const t4_case_request *request, t4_case *test, t4_e
 {
     t4_layer_case *state;
     t4_draws *draws = request->draws;
+    int64_t from_end = T4_MATMUL_CASES - 1 - request->index % T4_MATMUL_CASES;
+    if (request->size == T4_CASES_FULL && from_end / T4_WHOLE_PASS_CASES < 2) {
+        t4_lone_aim lone = t4_aim_in_whole_pass(T4_LAYER_MATMUL, from_end);
+        lone.options.occupancy_percent = from_end < T4_WHOLE_PASS_CASES ? 0 : 50;
+        return t4_generate_lone_case(request, &lone, test, error);
+    }
     T4_TRY(t4_layer_case_begin(test, &state, error));
     if (request->size == T4_CASES_MODEL) {
         state->options.m = model_batches[request->index / T4_MODEL_LAYERS % T4_MODEL_BATCHES];

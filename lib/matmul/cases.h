@@ -2,7 +2,7 @@
 #ifndef T4_LIB_MATMUL_CASES_H
 #define T4_LIB_MATMUL_CASES_H
 
-#include "lib/ops/op.h"
+#include "lib/matmul/lone_cases.h"
 
 enum {
     T4_MATMUL_REGIMES = 9, /* ranges of M, about one for each kernel */
@@ -10,6 +10,13 @@ enum {
     T4_MATMUL_ROUNDS = 54, /* full cases for each regime and decoder */
     T4_BACKWARD_REGIMES = 2,
     T4_BACKWARD_ROUNDS = 24,
+    T4_BACKWARD_LONE_ROUNDS = 24,
+    /* The full cases: the rounds, then those of lone_cases.h for each prefill kernel. */
+    T4_WHOLE_PASS_CASES = T4_DECODERS * T4_WHOLE_PASS_PLACES,
+    T4_MATMUL_CASES = T4_MATMUL_REGIMES * T4_DECODERS * T4_MATMUL_ROUNDS + 2 * T4_WHOLE_PASS_CASES,
+    T4_BACKWARD_CASES =
+        T4_BACKWARD_REGIMES * T4_DECODERS * (T4_BACKWARD_ROUNDS + T4_BACKWARD_LONE_ROUNDS) +
+        T4_WHOLE_PASS_CASES,
     T4_DEQUANT_ROUNDS = 200,
     T4_MODEL_LAYERS = 4,
     T4_MODEL_BATCHES = 4

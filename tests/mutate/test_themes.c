@@ -50,8 +50,47 @@ START_TEST(dequant_layers_are_scaled_to_one_end)
 }
 END_TEST
 
+static void assert_lone_outputs(const t4_op *op, int64_t number)
+{
+    const t4_target target = {.sms = T4_SMS};
+    t4_error error;
+    t4_case test;
+    t4_results results;
+    ASSERT_OK(t4_case_generate(op, &target, T4_CASES_FULL, 1, number, &test, &error));
+    ASSERT_OK(t4_case_run_twin(op, &test, &target, &results, &error));
+    const uint16_t *y = results.buffers[T4_BUFFER_Y];
+    int64_t count = (int64_t)test.buffers[T4_BUFFER_Y].size / 2, infinite = 0, at = 0;
+    int64_t width = count / ((t4_layer_case *)test.state)->options.m;
+    for (int64_t i = 0; i < count; i++)
+        if ((y[i] & 0x7fff) == 0x7c00) {
+            infinite++;
+            at = i;
+        }
+    int zeros = 0, zero_place = -1;
+    for (int i = 0; i < width; i++)
+        if (!(y[(at / width + 1) * width + i] & 0x7fff)) {
+            zeros++;
+            zero_place = i % 4;
+        }
+    ck_assert_msg(infinite == 1 && zeros == 1 && zero_place == at % width % 4, "%s", test.label);
+    ck_assert_ptr_nonnull(
+        strstr(test.label, test_format("row=%d place=%d", (int)(at / width), zero_place)));
+    t4_case_free(&test);
+}
+
+START_TEST(lone_rows_put_one_output_past_each_end)
+{
+    for (int64_t back = 1; back < 2400; back += 97) {
+        const t4_op *forward = &t4_op_matmul, *backward = &t4_op_matmul_backward_input;
+        assert_lone_outputs(forward, forward->format_count * (int64_t)T4_MATMUL_CASES - back);
+        assert_lone_outputs(backward, backward->format_count * (int64_t)T4_BACKWARD_CASES - back);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_test(tests, lone_rows_put_one_output_past_each_end);
     tcase_add_test(tests, matmul_themes_raise_their_flags_and_no_others);
     tcase_add_test(tests, dequant_layers_are_scaled_to_one_end);
 }
