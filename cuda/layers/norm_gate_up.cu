@@ -48,15 +48,16 @@ DEVICE float add_squares(const t4_norm_params &p, u32 row)
     return squares;
 }
 
+template <bool Whole>
 DEVICE void find_norms(const Params &params)
 {
     const t4_norm_params &p = params.norm;
     bool narrow = p.x_dtype != T4_KERNEL_F32 && !p.residual && !p.residual_out;
     NO_UNROLL
     for (u32 row = thread_index() / T4_ROW_THREADS; row < p.m; row += block_tiles())
-        share_sum(p.k % T4_OCTET ? add_squares<RAGGED, 1>(p, row)
-                  : narrow       ? add_squares<NARROW, 4>(p, row)
-                                 : add_squares<WIDE, 2>(p, row),
+        share_sum(!Whole && p.k % T4_OCTET ? add_squares<RAGGED, 1>(p, row)
+                  : narrow                 ? add_squares<NARROW, 2 * LONG_STRIP>(p, row)
+                                           : add_squares<WIDE, LONG_STRIP>(p, row),
                   norm_slot(params, row));
     sync_block();
     if (thread_index() < p.m) {
@@ -68,14 +69,17 @@ DEVICE void find_norms(const Params &params)
 DEVICE void put_h_octet(const Params &params, u32 row, u32 column, float inverse, u32 address)
 {
     const t4_norm_params &p = params.norm;
-    if (!params.gate.inputs && p.k % T4_OCTET == 0) {
-        Strip<WIDE, 1> strip{(u64)row * p.k, column, p.k};
-        Stream<WIDE, 1> s(p, strip);
-        auto weight = strip.in_first_row().fetch(p.weight, p.weight_dtype);
-        store_shared(address, column < p.k ? rounded(normalised(s[0], inverse, weight[0], p.weight))
-                                           : Words<4>{});
-        return;
-    }
+    Strip<WIDE, 1> strip{(u64)row * p.k, column, p.k};
+    Stream<WIDE, 1> s(p, strip);
+    auto weight = strip.in_first_row().fetch(p.weight, p.weight_dtype);
+    store_shared(address, column < p.k ? rounded(normalised(s[0], inverse, weight[0], p.weight))
+                                       : Words<4>{});
+}
+
+/* The same for reordered or ragged rows, an element at a time. */
+DEVICE void gather_h_octet(const Params &params, u32 row, u32 column, float inverse, u32 address)
+{
+    const t4_norm_params &p = params.norm;
     NO_UNROLL
     for (u32 j = 0; j < T4_OCTET; j++) {
         u32 input = params.gate.inputs ? load<1>(params.gate.inputs + 4 * (u64)(column + j))[0]
@@ -92,6 +96,7 @@ DEVICE void put_h_octet(const Params &params, u32 row, u32 column, float inverse
 }
 
 /* The part of h that lies `done` steps into each chain. */
+template <bool Whole>
 DEVICE void hold_h(const Params &p, u32 done)
 {
     u32 octets = T4_STEP_COLUMNS / T4_OCTET * smaller(p.held_steps, p.chain_steps - done);
@@ -99,9 +104,14 @@ DEVICE void hold_h(const Params &p, u32 done)
     for (u32 i = thread_index(); i < 2 * p.norm.m * octets; i += block_size()) {
         u32 octet = i % octets, way = i / octets % 2, row = i / octets / 2;
         u32 column = T4_STEP_COLUMNS * (way * p.chain_steps + done) + T4_OCTET * octet;
-        if (column < p.gate.columns)
-            put_h_octet(p, row, column, as_float(load_shared<1>(norm_slot(p, row))[0]),
-                        h_address(p, row, way) + 16 * octet);
+        if (column >= p.gate.columns)
+            continue;
+        float inverse = as_float(load_shared<1>(norm_slot(p, row))[0]);
+        u32 address = h_address(p, row, way) + 16 * octet;
+        if (Whole || (!p.gate.inputs && p.norm.k % T4_OCTET == 0))
+            put_h_octet(p, row, column, inverse, address);
+        else
+            gather_h_octet(p, row, column, inverse, address);
     }
 }
 
@@ -227,10 +237,10 @@ DEVICE void run(const Params &p)
                                                     smaller((way + 1) * p.chain_steps, w.steps));
             run_chain(loop, work, [&]() INLINED {
                 if (!has_norms)
-                    find_norms(p);
+                    find_norms<Format::WHOLE>(p);
                 has_norms = true;
                 sync_block();
-                hold_h(p, done);
+                hold_h<Format::WHOLE>(p, done);
                 sync_block();
                 UNROLL
                 for (int i = 0; i < Rows / 8; i++)

@@ -70,7 +70,8 @@ DEVICE void backward(const t4_rmsnorm_backward_params &params)
         typename Strip<Kind, Count>::Values x, dy, weight;
     };
     const t4_norm_params &p = params.norm;
-    Output dx{params.dx};
+    t4_output_params to = gradient_output<Kind>(params.dx, p.x_dtype);
+    Output dx{to};
     float squares = 0, dot = 0, inverse, along;
     auto fetch = [&](Part strip) INLINED {
         return Held{strip.fetch(p.x, p.x_dtype), strip.fetch(params.dy, params.dy_dtype),

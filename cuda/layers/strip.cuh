@@ -14,12 +14,26 @@ enum Access {
     RAGGED
 };
 
+/* Clang's PTX takes more registers. Shorter strips make room for it, and change no bit. */
+#ifdef __NVCC__
+constexpr int LONG_STRIP = 2;
+#else
+constexpr int LONG_STRIP = 1;
+#endif
+
 DEVICE float element(u64 array, u32 dtype, u64 index)
 {
     if (dtype == T4_KERNEL_F32)
         return as_float(load_pinned<1>(array + 4 * index)[0]);
     u16 half = load_pinned_u16(array + 2 * index);
     return dtype == T4_KERNEL_F16 ? f16_to_f32(half) : as_float((u32)half << 16);
+}
+
+/* Where the gradient of an input goes. It has that input's type, so a NARROW one is never f32. */
+template <Access Kind>
+DEVICE t4_output_params gradient_output(const t4_output_params &to, u32 dtype)
+{
+    return {to.values, to.flags, Kind != NARROW || dtype == T4_KERNEL_F16 ? dtype : T4_KERNEL_BF16};
 }
 
 /* Which octets those are: from column `first`, of a row that is `length` long. */

@@ -36,7 +36,9 @@ DEVICE void forward(const t4_swiglu_params &p)
 template <Access Kind, int Count>
 DEVICE void backward(const t4_swiglu_params &p)
 {
-    Output outputs[2] = {{p.out[0]}, {p.out[1]}};
+    t4_output_params to[2] = {gradient_output<Kind>(p.out[0], p.x_dtype),
+                              gradient_output<Kind>(p.out[1], p.x_dtype)};
+    Output outputs[2] = {{to[0]}, {to[1]}};
     for_runs<Kind, Count>(p, [&](const Strip<Kind, Count> &strip) INLINED {
         auto gates = strip.fetch(p.gate, p.x_dtype), ups = strip.fetch(p.up, p.x_dtype),
              dys = strip.fetch(p.dy, p.dy_dtype);
@@ -70,6 +72,6 @@ DEVICE void backward(const t4_swiglu_params &p)
         backward<kind, backward_octets>(p);                                                        \
     }
 
-SWIGLU_KERNELS(narrow, NARROW, 4, 2)
+SWIGLU_KERNELS(narrow, NARROW, 4, LONG_STRIP)
 SWIGLU_KERNELS(wide, WIDE, 2, 1)
 SWIGLU_KERNELS(ragged, RAGGED, 1, 1)

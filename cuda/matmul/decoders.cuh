@@ -3,7 +3,8 @@
  *   row_f32                       an octet of a row's weights times a power of two, exactly
  *   PRESCALED                     whether its scales were packed already times 2^-e; such a
  *                                 decoder also has row_f16, which never leaves f16
- *   LIGHT                         whether two steps fit where others keep one */
+ *   LIGHT                         whether two steps fit where others keep one
+ *   WHOLE                         whether its rows are always whole octets, in their own order */
 #pragma once
 
 #include "cuda/matmul/codes.cuh"
@@ -35,7 +36,7 @@ struct Site {
 };
 
 struct Decoder {
-    static constexpr bool PRESCALED = false, LIGHT = false;
+    static constexpr bool PRESCALED = false, LIGHT = false, WHOLE = false;
 
     DEVICE Decoder(const t4_packed &, u32)
     {
@@ -53,8 +54,11 @@ DEVICE Octet code_values(const Words<Codes::BITS> &words, u32 zeros, int row)
 {
     Octet values;
     UNROLL
-    for (int i = 0; i < T4_OCTET; i++)
-        values.at[i] = f16_to_f32(half_of(Codes::values(words, zeros, row, i / 2), i % 2));
+    for (int i = 0; i < T4_OCTET; i += 2) {
+        u32 pair = Codes::values(words, zeros, row, i / 2);
+        values.at[i] = f16_to_f32(half_of(pair, 0));
+        values.at[i + 1] = f16_to_f32(half_of(pair, 1));
+    }
     return values;
 }
 
@@ -138,6 +142,7 @@ struct TableLookup : Decoder {
 /* Blocks that never cross a row's end, each with its absmax in f32. */
 struct Table : TableLookup {
     using TableLookup::TableLookup;
+    static constexpr bool WHOLE = true;
 
     struct Scales {
         Words<4> absmax;
@@ -228,6 +233,7 @@ constexpr u32 SUPER_BLOCK = 256;
 struct Q4K : Decoder {
     using Decoder::Decoder;
     static constexpr int BITS = 4;
+    static constexpr bool WHOLE = true;
 
     struct Scales {
         Words<4> block;
@@ -260,6 +266,7 @@ struct Q4K : Decoder {
 struct Q6K : Decoder {
     using Decoder::Decoder;
     static constexpr int BITS = 6;
+    static constexpr bool WHOLE = true;
 
     struct Scales {
         Words<2> block;

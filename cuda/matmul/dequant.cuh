@@ -51,7 +51,7 @@ DEVICE void dequantise_steps(const t4_packed &w, const Format &format, u32 tile_
             u32 n = sites[i].first_row() + row, column = sites[i].column;
             if (n >= w.n || first_step + i * steps_apart >= w.steps)
                 continue;
-            if (w.inputs || w.k % T4_OCTET)
+            if (!Format::WHOLE && (w.inputs || w.k % T4_OCTET))
                 scatter(w, output, (u64)n * w.k, column, weights);
             else if (column < w.k)
                 output.put((u64)n * w.k + column, weights.at, T4_OCTET, true);

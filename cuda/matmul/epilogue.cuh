@@ -13,7 +13,7 @@ DEVICE void add_to(Words<4> &total, const Words<4> &part)
         total[i] = as_bits(add(as_float(total[i]), as_float(part[i])));
 }
 
-template <class Shape, bool Normalised, bool OneExponent = false>
+template <class Shape, bool Normalised, bool OneExponent, bool WholeQuads>
 struct Epilogue {
     const t4_matmul_params &p;
     Work work;
@@ -23,6 +23,10 @@ struct Epilogue {
     DEVICE u32 quad() const
     {
         return work.thread % Shape::QUADS;
+    }
+    DEVICE bool has_whole_quads() const
+    {
+        return WholeQuads || p.w.n % 4 == 0;
     }
     DEVICE u32 first_output() const
     {
@@ -63,7 +67,7 @@ struct Epilogue {
         load_if(p.x_exponents != 0, p.x_exponents + 4 * (u64)m, x_exponent);
         float y[4];
         scale(sums, power_of_two((int)x_exponent[0]), y);
-        output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), p.w.n % 4 == 0);
+        output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), has_whole_quads());
     }
 
     /* Prefill's usual end. Few warps are there to hide a branch, so this has none. */
@@ -90,8 +94,8 @@ struct Epilogue {
     DEVICE void add_ways(Output &output, u32 pass_top) const
     {
         if constexpr (Shape::ROWS == 128)
-            if (rows() >= pass_top + Shape::PASS && p.y.dtype == T4_KERNEL_F16 && p.w.n % 4 == 0 &&
-                !p.x_exponents && p.splits == 1)
+            if (rows() >= pass_top + Shape::PASS && p.y.dtype == T4_KERNEL_F16 &&
+                has_whole_quads() && !p.x_exponents && p.splits == 1)
                 return put_whole_f16_pass(output, pass_top);
         u32 end = smaller(rows(), pass_top + Shape::PASS);
         u32 apart = Shape::threads() / Shape::QUADS;

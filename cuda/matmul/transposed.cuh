@@ -31,7 +31,8 @@ struct Gradients : Activations<Shape, 1, true> {
 
 template <class Format, class Shape>
 struct Transposed : MmaSums<Shape> {
-    static constexpr bool NORMALISED = true, ONE_EXPONENT = true, SHORT_OF_REGISTERS = true;
+    static constexpr bool NORMALISED = true, ONE_EXPONENT = true, SHORT_OF_REGISTERS = true,
+                          WHOLE_QUADS = Format::WHOLE;
     static constexpr int ROUND = 1;
     /* The one decoder with larger scales waits for memory as it fetches them anyway. */
     static constexpr bool AHEAD = sizeof(typename Format::Scales) <= 24;
@@ -59,8 +60,9 @@ struct Transposed : MmaSums<Shape> {
     /* Beyond either edge the last weights repeat. They meet zeros, or their sums go unused. */
     DEVICE void fetch_tile(u32 index, Step<Format> &into) const
     {
-        /* As in locate: the addresses are cheaper to work out again than to keep. */
-        u32 thread = work.thread + (Format::LIGHT ? 0 : (index + plane_zero) >> 31);
+        /* As in locate: the largest steps leave no registers to keep the addresses in. */
+        constexpr bool keeps = Format::PRESCALED || Format::BITS < 8;
+        u32 thread = work.thread + (keeps ? 0 : (index + plane_zero) >> 31);
         u32 lane = thread % WARP, warp_n = thread / WARP % Shape::WARPS_N;
         u32 step = smaller((work.first_tile + warp_n) / 2, w.steps - 1), half = warp_n % 2;
         u32 column = T4_STEP_COLUMNS * step + T4_LANE_COLUMNS * (lane % 4) + T4_OCTET * half;

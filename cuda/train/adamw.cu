@@ -95,8 +95,9 @@ struct Update {
     }
 };
 
-/* Whether this thread's share holds an Inf or a NaN: adding 0400 to those carries into the sign. */
-DEVICE bool scan(const t4_span &span)
+/* Not 0 if this thread's share holds an Inf or a NaN: adding 0400 to those carries into the sign.
+ */
+DEVICE u32 scan(const t4_span &span)
 {
     constexpr u32 LOADS = 4;
     u32 carries = 0;

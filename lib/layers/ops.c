@@ -138,7 +138,7 @@ static const t4_linear_shape swiglu_shapes[] = {{2048, 0, 14336}, {1, 0, 14336},
         return t4_bench_built(bench, &(t4_built_bench){&t4_op_##op, .shapes = (cells)}, error);    \
     }                                                                                              \
     const t4_op t4_op_##op = {.name = #op,                                                         \
-                              .cases = {18, 600, 3},                                               \
+                              .cases = {18, 1500, 3},                                              \
                               .build = build_##op,                                                 \
                               .twin = op##_twin,                                                   \
                               .plan = op##_plan,                                                   \

@@ -225,6 +225,7 @@ enum {
     FREE_ROUNDS = 4 * DTYPES,
     TAME_ROUNDS = 8 * DTYPES, /* a block's whole tile, in each output type */
     NEAR_ROUNDS = TAME_ROUNDS + 8,
+    DEQUANT_PLACES = 64, /* weights that a thread has instructions for */
     BLOCK_COLUMNS = 512
 };
 
@@ -236,7 +237,7 @@ static t4_status aim_dequant(int64_t round, t4_layer_recipe recipe, t4_draws *dr
     bool lone = round >= NEAR_ROUNDS;
     recipe.tame = true;
     recipe.many_nans = round < TAME_ROUNDS;
-    recipe.scattered = round / 2 % 4 == 3;
+    recipe.scattered = lone ? round >= NEAR_ROUNDS + 2 * DEQUANT_PLACES : round / 2 % 4 == 3;
     recipe.whole_octets = !recipe.scattered;
     recipe.n = lone ? 4 : 40;
     recipe.k = BLOCK_COLUMNS - (recipe.scattered && t4_draw_one_in(draws, 2));
@@ -244,9 +245,14 @@ static t4_status aim_dequant(int64_t round, t4_layer_recipe recipe, t4_draws *dr
     if (round < TAME_ROUNDS)
         return T4_OK;
     state->options.y_dtype = T4_F16;
-    state->unflagged = round == NEAR_ROUNDS + 1;
-    return lone ? t4_scale_to_end(&state->weights, round % 2, !recipe.unusual, test, error)
-                : t4_scale_to_brink(&state->weights, test, error);
+    state->unflagged = round == NEAR_ROUNDS + 2 * DEQUANT_PLACES + 1;
+    if (!lone)
+        return t4_scale_to_brink(&state->weights, test, error);
+    int64_t place = round / 2 % DEQUANT_PLACES;
+    int64_t column = place / 32 * BLOCK_COLUMNS / 2 + 8 * t4_draw_range(draws, 0, 30) + place % 8;
+    T4_TRY(t4_isolate_weight(draws, &state->weights, place / 8 % 4 * state->weights.k + column,
+                             round % 2, test, error));
+    return t4_scale_to_end(&state->weights, round % 2, !recipe.unusual, test, error);
 }
 
 t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_error *error)

@@ -67,6 +67,49 @@ static t4_status measure(const t4_weights *weights, t4_case *owner, span *found,
     return T4_OK;
 }
 
+/* A weight at or past the target's end of the range, other than the target. */
+static bool is_rival(const float *values, int64_t i, int64_t target, bool overflow)
+{
+    float size = fabsf(values[i]), wanted = fabsf(values[target]);
+    return i != target && (overflow ? size > 0.99f * wanted : size != 0 && size < 1.01f * wanted);
+}
+
+t4_status t4_isolate_weight(t4_draws *draws, t4_weights *weights, int64_t target, bool overflow,
+                            t4_case *owner, t4_error *error)
+{
+    enum {
+        TARGET_TRIES = 24,
+        MOST_PASSES = 200
+    };
+    int64_t count = weights->n * weights->k;
+    float *values = t4_case_alloc(owner, count * sizeof *values), best = overflow ? 0 : INFINITY;
+    if (!values)
+        return T4_NO_MEMORY(error, "a generated layer");
+    /* Codes are borrowed from other weights, as those are sure to be in range and not NaN. */
+    uint8_t *codes = (uint8_t *)weights->codes, best_code = codes[target];
+    for (int tries = 0; tries < TARGET_TRIES; tries++) {
+        codes[target] = codes[t4_draw_range(draws, 0, count - 1)];
+        t4_ref_weight_row(weights, target / weights->k, values);
+        float size = fabsf(values[target % weights->k]);
+        if (overflow ? size > best : size != 0 && size < best) {
+            best = size;
+            best_code = codes[target];
+        }
+    }
+    codes[target] = best_code;
+    int64_t rivals = 1;
+    for (int pass = 0; rivals && pass < MOST_PASSES; pass++) {
+        T4_TRY(t4_ref_dequant(weights, T4_F32, values, &(uint32_t){0}, error));
+        rivals = 0;
+        for (int64_t i = 0; i < count; i++)
+            if (is_rival(values, i, target, overflow)) {
+                codes[i] = codes[t4_draw_range(draws, 0, count - 1)];
+                rivals++;
+            }
+    }
+    return T4_OK;
+}
+
 /* Each scale s becomes s * factor + term, rounded to f16's precision if it is to be short. */
 static void rescale(t4_weights *weights, float factor, float term, bool short_scales)
 {

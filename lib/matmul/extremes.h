@@ -13,6 +13,11 @@ void t4_plant_extremes(t4_draws *draws, t4_dtype dtype, bool beyond, float *valu
 void t4_plant_lone_extremes(t4_draws *draws, t4_dtype dtype, int place, float *values,
                             int64_t count);
 
+/* Redraws codes until weight number `target` alone is the largest, or the least that is not zero.
+ * Where the scales forbid that, a few rivals stay. */
+t4_status t4_isolate_weight(t4_draws *draws, t4_weights *weights, int64_t target, bool overflow,
+                            t4_case *owner, t4_error *error);
+
 /* Scales a generated layer until its largest weight just overflows f16, or its least just
  * underflows. With `short_scales` they keep f16's precision. */
 t4_status t4_scale_to_end(t4_weights *weights, bool overflow, bool short_scales, t4_case *owner,

@@ -116,7 +116,7 @@ static t4_status dequant(const request *r)
     t4_format format;
     T4_TRY(t4_format_parse(r->format, &format, r->error));
     return stream(r, r->n * r->k, t4_packed_bytes_a_weight(format), 2,
-                  t4_format_is_table(format) ? 1.125 : 4);
+                  t4_format_is_table(format) ? 1.125 : 2.125);
 }
 
 static t4_status rmsnorm(const request *r)

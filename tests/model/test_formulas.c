@@ -63,7 +63,8 @@ static test_counts count_blas(const t4_op *op, const t4_model_call *call)
     return take_counts();
 }
 
-static const t4_model_call calls[] = {{"dequant", "u4", 0, 256, 1024},
+/* dequant takes s4: in u4's PTX, nvcc repeats work on the zeros that ptxas then does once. */
+static const t4_model_call calls[] = {{"dequant", "s4", 0, 256, 1024},
                                       {"dequant", "nf4", 0, 256, 1024},
                                       {"matmul", "u4", 1, 512, 1024},
                                       {"matmul", "nf4", 16, 512, 1024},
