@@ -13,7 +13,7 @@ DEVICE void add_to(Words<4> &total, const Words<4> &part)
         total[i] = as_bits(add(as_float(total[i]), as_float(part[i])));
 }
 
-template <class Shape, bool Normalised, bool OneExponent, bool WholeQuads>
+template <class Shape, class Loop>
 struct Epilogue {
     const t4_matmul_params &p;
     Work work;
@@ -26,7 +26,7 @@ struct Epilogue {
     }
     DEVICE bool has_whole_quads() const
     {
-        return WholeQuads || p.w.n % 4 == 0;
+        return Loop::WHOLE_QUADS || p.w.n % 4 == 0;
     }
     DEVICE u32 first_output() const
     {
@@ -46,16 +46,17 @@ struct Epilogue {
     DEVICE void fetch_constants()
     {
         u32 n = first_output();
-        if (Normalised && !OneExponent)
+        if (Loop::NORMALISED && !Loop::ONE_EXPONENT)
             load_if(n < p.w.n, p.w.exponents + n, exponents);
-        load_if(n < p.w.n && p.w.bias, p.w.bias + 4 * (u64)n, bias);
+        if (Loop::HAS_BIAS)
+            load_if(n < p.w.n && p.w.bias, p.w.bias + 4 * (u64)n, bias);
     }
 
     DEVICE void scale(const Words<4> &sums, float x_factor, float (&y)[4]) const
     {
         UNROLL
         for (int i = 0; i < 4; i++) {
-            int exponent = OneExponent ? p.w.exponent : signed_byte(exponents[0], i);
+            int exponent = Loop::ONE_EXPONENT ? p.w.exponent : signed_byte(exponents[0], i);
             y[i] =
                 fused(mul(as_float(sums[i]), power_of_two(exponent)), x_factor, as_float(bias[i]));
         }
@@ -144,8 +145,7 @@ struct Epilogue {
         }
     }
 
-    template <class Engine>
-    DEVICE void run(const Engine &engine) const
+    DEVICE void run(const Loop &engine) const
     {
         constexpr int passes = Shape::ROWS / Shape::PASS;
         Output output{p.y};

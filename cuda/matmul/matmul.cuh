@@ -28,7 +28,7 @@ DEVICE void run_matmul(const t4_matmul_params &p, const Params &engine_params)
     Format format(p.w, thread_index() % WARP);
     for (u32 item = block_index();;) {
         Work work = locate<Shape>(p, item);
-        Epilogue<Shape, Loop::NORMALISED, Loop::ONE_EXPONENT, Loop::WHOLE_QUADS> epilogue{p, work};
+        Epilogue<Shape, Loop> epilogue{p, work};
         Loop loop(engine_params, work, format);
         /* Short kernels cannot afford to wait for the bias at the end; long ones need the
          * registers. */

@@ -7,7 +7,7 @@
 template <class Format, class Shape>
 struct Simt {
     static constexpr bool NORMALISED = false, ONE_EXPONENT = false, SHORT_OF_REGISTERS = false,
-                          WHOLE_QUADS = false;
+                          HAS_BIAS = true, WHOLE_QUADS = false;
     static constexpr int ROWS = Shape::ROWS, ROUND = 1;
     /* One row is bound by memory, and loads ahead. More are bound by arithmetic and registers. */
     static constexpr bool AHEAD = ROWS == 1;

@@ -12,7 +12,8 @@
 
 enum {
     SPLIT_N = 2048, /* from here a narrow dX is split over N */
-    FREE_ROUNDS = 6
+    FREE_ROUNDS = 6,
+    RAGGED_ROUND = 24
 };
 
 /* The batches that reach each kernel, and one of several bands of row tiles. */
@@ -48,6 +49,18 @@ static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws,
         split || tall || turn % 3 == 0 ? T4_F16 : (t4_dtype)((turn + turn / 3) % 3);
     state->options.y_dtype = (t4_dtype)(turn % 3);
     test->sms = tall ? 1 : test->sms;
+}
+
+/* The turn counts through the output's type and a split sum, with a K that ends in mid-quad. */
+static void aim_ragged(int64_t turn, const struct regime *regime, t4_draws *draws, t4_case *test,
+                       t4_layer_recipe *recipe)
+{
+    t4_layer_case *state = test->state;
+    recipe->tame = recipe->whole_octets = true;
+    recipe->n = turn / 3 ? SPLIT_N : 128;
+    recipe->k = 64 - t4_draw_range(draws, 1, 3);
+    state->options.m = regime->high;
+    state->options.y_dtype = (t4_dtype)(turn % 3);
 }
 
 /* Such a row of dX is a row of W, whose few bits land on bf16's ties. */
@@ -104,6 +117,8 @@ t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *te
         state->unflagged = t4_draw_one_in(draws, 16);
         if (request->size == T4_CASES_TINY || round < FREE_ROUNDS)
             values = draw_freely(request, &recipe);
+        else if (round >= RAGGED_ROUND)
+            aim_ragged(round - RAGGED_ROUND, regime, draws, test, &recipe);
         else
             take_aim(round - FREE_ROUNDS, regime, draws, test, &recipe);
     }

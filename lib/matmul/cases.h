@@ -9,7 +9,7 @@ enum {
     T4_DECODERS = 2,
     T4_MATMUL_ROUNDS = 54, /* full cases for each regime and decoder */
     T4_BACKWARD_REGIMES = 2,
-    T4_BACKWARD_ROUNDS = 24,
+    T4_BACKWARD_ROUNDS = 30,
     T4_BACKWARD_LONE_ROUNDS = 24,
     /* The full cases: the rounds, then those of lone_cases.h for each prefill kernel. */
     T4_WHOLE_PASS_CASES = T4_DECODERS * T4_WHOLE_PASS_PLACES,

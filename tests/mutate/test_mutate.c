@@ -38,6 +38,14 @@ START_TEST(a_kernels_own_cases_kill_its_mutants)
 }
 END_TEST
 
+START_TEST(a_kernel_that_an_arrays_presence_selects_is_reached)
+{
+    ASSERT_EXIT(
+        test_run("mutate --module layers/swiglu --op swiglu_backward --tiny --count 30 --goal 20"),
+        0);
+}
+END_TEST
+
 START_TEST(mutants_that_no_case_reaches_survive)
 {
     test_output run = test_run("mutate --module matmul/stage --op saxpy --tiny --count 3 --goal 1");
@@ -51,5 +59,6 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, every_mutant_differs_and_is_still_ptx);
     tcase_add_test(tests, a_kernels_own_cases_kill_its_mutants);
+    tcase_add_test(tests, a_kernel_that_an_arrays_presence_selects_is_reached);
     tcase_add_test(tests, mutants_that_no_case_reaches_survive);
 }
