@@ -7,16 +7,12 @@ namespace
 
 struct Scale : PlainEnding {
     const t4_scale_params &p;
-    t4_output_params to; /* which says that it is never bf16 */
     Output output;
 
     template <int Count>
     using Fetched = Words<Count>; /* the old outputs; f16 ones fill the first half */
 
-    DEVICE explicit Scale(const t4_scale_params &params)
-        : p(params), to{p.out.values, p.out.flags,
-                        p.out.dtype == T4_KERNEL_F32 ? p.out.dtype : T4_KERNEL_F16},
-          output{to}
+    DEVICE explicit Scale(const t4_scale_params &params) : p(params), output{p.out}
     {
     }
 
