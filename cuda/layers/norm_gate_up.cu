@@ -127,6 +127,12 @@ DEVICE t4_packed layer_of(const Params &p, bool up)
         w.bias = p.up.bias;
         w.scale_offset = p.up.scale_offset;
         w.exponent = p.up.exponent;
+#ifndef __NVCC__ /* Clang would choose between two copies of these on the stack. */
+        w.scales = settled(w.scales);
+        w.bytes = settled(w.bytes);
+        w.exponents = settled(w.exponents);
+        w.codes = settled(w.codes);
+#endif
     }
     return w;
 }

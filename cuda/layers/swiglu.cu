@@ -38,7 +38,8 @@ DEVICE void backward(const t4_swiglu_params &p)
 {
     t4_output_params to[2] = {gradient_output<Kind>(p.out[0], p.x_dtype),
                               gradient_output<Kind>(p.out[1], p.x_dtype)};
-    Output outputs[2] = {{to[0]}, {to[1]}};
+    /* Only NARROW gains from the copies, and clang's WIDE has no registers for them. */
+    Output outputs[2] = {{Kind == NARROW ? to[0] : p.out[0]}, {Kind == NARROW ? to[1] : p.out[1]}};
     for_runs<Kind, Count>(p, [&](const Strip<Kind, Count> &strip) INLINED {
         auto gates = strip.fetch(p.gate, p.x_dtype), ups = strip.fetch(p.up, p.x_dtype),
              dys = strip.fetch(p.dy, p.dy_dtype);

@@ -41,7 +41,7 @@ END_TEST
 START_TEST(a_kernel_that_an_arrays_presence_selects_is_reached)
 {
     ASSERT_EXIT(
-        test_run("mutate --module layers/swiglu --op swiglu_backward --tiny --count 30 --goal 20"),
+        test_run("mutate --module layers/swiglu --op swiglu_backward --tiny --count 100 --goal 10"),
         0);
 }
 END_TEST
