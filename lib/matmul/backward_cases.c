@@ -11,7 +11,6 @@
 #include "ref/element.h"
 
 enum {
-    SPLIT_N = 2048, /* from here a narrow dX is split over N */
     FREE_ROUNDS = 6,
     RAGGED_ROUND = 24
 };
@@ -26,7 +25,7 @@ static t4_values draw_freely(const t4_case_request *request, t4_layer_recipe *re
     t4_draws *draws = request->draws;
     int64_t stretch = request->size == T4_CASES_FULL ? 2 : 1;
     bool is_long = t4_draw_one_in(draws, 4) && request->size == T4_CASES_FULL;
-    recipe->n = t4_draw_size(draws, stretch * 200, 32) + (is_long ? SPLIT_N : 0);
+    recipe->n = t4_draw_size(draws, stretch * 200, 32) + (is_long ? T4_SPLIT_INPUTS : 0);
     recipe->k = t4_draw_size(draws, is_long ? 70 : stretch * 300, 64);
     recipe->many_nans = t4_draw_one_in(draws, 8);
     return (t4_values)t4_max(0, t4_draw_range(draws, -2, T4_VALUES_KINDS - 1));
@@ -42,7 +41,8 @@ static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws,
     recipe->tame = true;
     recipe->scattered = turn / 3 % 2;
     recipe->whole_octets = !recipe->scattered && turn < 12;
-    recipe->n = split ? SPLIT_N + t4_draw_range(draws, 0, 4096) : t4_draw_range(draws, 250, 400);
+    recipe->n =
+        split ? T4_SPLIT_INPUTS + t4_draw_range(draws, 0, 4096) : t4_draw_range(draws, 250, 400);
     recipe->k = split ? 64 : recipe->whole_octets ? 256 : t4_draw_range(draws, 253, 320);
     state->options.m = tall ? regime->tall : regime->high;
     state->options.x_dtype =
@@ -57,7 +57,7 @@ static void aim_ragged(int64_t turn, const struct regime *regime, t4_draws *draw
 {
     t4_layer_case *state = test->state;
     recipe->tame = recipe->whole_octets = true;
-    recipe->n = turn / 3 ? SPLIT_N : 128;
+    recipe->n = turn / 3 ? T4_SPLIT_INPUTS : 128;
     recipe->k = 64 - t4_draw_range(draws, 1, 3);
     state->options.m = regime->high;
     state->options.y_dtype = (t4_dtype)(turn % 3);

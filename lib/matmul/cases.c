@@ -33,7 +33,6 @@ static const struct regime {
 
 enum {
     DTYPES = 3,
-    SPLIT_K = 2048, /* from here a narrow layer is split over K, once more for each 1024 */
     WIDEST_TILE = 256
 };
 
@@ -80,8 +79,8 @@ static void draw_shape(const t4_case_request *request, t4_layer_recipe *recipe)
     int64_t stretch = request->size == T4_CASES_FULL ? 2 : 1;
     bool is_long = t4_draw_one_in(request->draws, 4);
     recipe->n = t4_draw_size(request->draws, stretch * (is_long ? 36 : 300), 32);
-    recipe->k =
-        t4_draw_size(request->draws, stretch * (is_long ? 400 : 330), 64) + (is_long ? SPLIT_K : 0);
+    recipe->k = t4_draw_size(request->draws, stretch * (is_long ? 400 : 330), 64) +
+                (is_long ? T4_SPLIT_INPUTS : 0);
 }
 
 static void draw_options(t4_draws *draws, const struct regime *regime, t4_case *test)
@@ -107,7 +106,7 @@ static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_ca
     t4_matmul_options *options = &state->options;
     recipe->tame = true;
     recipe->n = 4 * t4_draw_range(draws, 4, 9) - (at.ragged ? t4_draw_range(draws, 1, 3) : 0);
-    recipe->k = (at.split ? SPLIT_K : 0) + t4_draw_range(draws, 33, 128);
+    recipe->k = (at.split ? T4_SPLIT_INPUTS : 0) + t4_draw_range(draws, 33, 128);
     state->unflagged = at.theme == PAST_ENDS && at.ragged && at.split;
     options->x_dtype = T4_F16;
     options->y_dtype =
@@ -129,7 +128,7 @@ static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_ca
         test->sms = 1;
     } else if (at.theme == DEEP) {
         options->y_dtype = T4_F32;
-        recipe->k += 3 * SPLIT_K;
+        recipe->k += 3 * T4_SPLIT_INPUTS;
     }
 }
 

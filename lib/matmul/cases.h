@@ -7,7 +7,8 @@
 enum {
     T4_MATMUL_REGIMES = 9, /* ranges of M, about one for each kernel */
     T4_DECODERS = 2,
-    T4_MATMUL_ROUNDS = 54, /* full cases for each regime and decoder */
+    T4_SPLIT_INPUTS = 2048, /* from here a narrow product splits its sum, once more for each 1024 */
+    T4_MATMUL_ROUNDS = 54,  /* full cases for each regime and decoder */
     T4_BACKWARD_REGIMES = 2,
     T4_BACKWARD_ROUNDS = 30,
     T4_BACKWARD_LONE_ROUNDS = 24,

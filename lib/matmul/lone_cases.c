@@ -13,7 +13,6 @@
 #include "ref/element.h"
 
 enum {
-    SPLIT_INPUTS = 2048,
     MOST_ROWS = 2000,
     MOST_LAYERS = 100
 };
@@ -110,7 +109,7 @@ t4_status t4_generate_lone_case(const t4_case_request *request, const t4_lone_ai
     state->options = aim->options;
     state->options.y_dtype = T4_F16;
     int64_t outputs = 32 - aim->ragged * t4_draw_range(request->draws, 1, 3),
-            inputs = aim->split ? SPLIT_INPUTS : 256;
+            inputs = aim->split ? T4_SPLIT_INPUTS : 256;
     bool backward = aim->op == T4_LAYER_BACKWARD;
     t4_layer_recipe recipe = {(t4_format)request->format,
                               backward ? inputs : outputs,

@@ -119,6 +119,10 @@ t4_target t4_case_target(const t4_case *test, const t4_target *target);
 t4_status t4_case_generate(const t4_op *op, const t4_target *target, t4_case_size size,
                            uint64_t seed, int64_t number, t4_case *test, t4_error *error);
 
+/* The launches that a case would make, without placing its buffers. The plan is not to be run. */
+t4_status t4_case_sketch(const t4_op *op, const t4_case *test, const t4_target *target,
+                         t4_plan *plan, t4_error *error);
+
 /* What a run left in each buffer that is not an input. The case owns the memory. */
 typedef struct t4_results {
     void *buffers[T4_CASE_BUFFERS];

@@ -19,6 +19,16 @@ static t4_status allocate_results(t4_case *test, t4_results *results, t4_error *
     return test->out_of_memory ? T4_NO_MEMORY(error, "a test case") : T4_OK;
 }
 
+t4_status t4_case_sketch(const t4_op *op, const t4_case *test, const t4_target *target,
+                         t4_plan *plan, t4_error *error)
+{
+    /* A plan takes address 0 for an absent array, and may then choose another kernel. */
+    t4_address buffers[T4_CASE_BUFFERS];
+    for (int i = 0; i < T4_CASE_BUFFERS; i++)
+        buffers[i] = 256;
+    return op->plan(test, target, buffers, &(t4_workspace){0}, plan, error);
+}
+
 t4_status t4_case_run_twin(const t4_op *op, t4_case *test, const t4_target *target,
                            t4_results *results, t4_error *error)
 {

@@ -32,11 +32,8 @@ static char *add_launched(char *names, const t4_op *op, int64_t number)
     t4_target t4 = {.sms = T4_SMS};
     t4_case test;
     t4_plan plan = {0};
-    t4_address buffers[T4_CASE_BUFFERS];
-    for (int i = 0; i < T4_CASE_BUFFERS; i++)
-        buffers[i] = 256;
     ASSERT_OK(t4_case_generate(op, &t4, T4_CASES_TINY, 1, number, &test, &error));
-    ASSERT_OK(op->plan(&test, &t4, buffers, &(t4_workspace){0}, &plan, &error));
+    ASSERT_OK(t4_case_sketch(op, &test, &t4, &plan, &error));
     for (size_t i = 0; i < plan.count; i++)
         if (plan.steps[i].launch.kernel)
             names += sprintf(names, "cuda/%s.ptx %s(", plan.steps[i].launch.module,

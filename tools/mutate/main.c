@@ -59,13 +59,9 @@ static t4_status plan_case(known_case *c, t4_error *error)
 {
     t4_case test;
     t4_plan plan = {0};
-    /* A plan takes address 0 for an absent array, and may then choose another kernel. */
-    t4_address buffers[T4_CASE_BUFFERS];
-    for (int i = 0; i < T4_CASE_BUFFERS; i++)
-        buffers[i] = 256;
     t4_status status = t4_case_generate(c->op, &t4, c->size, CASE_SEED, c->number, &test, error);
     if (status == T4_OK)
-        status = c->op->plan(&test, &t4, buffers, &(t4_workspace){0}, &plan, error);
+        status = t4_case_sketch(c->op, &test, &t4, &plan, error);
     if (status == T4_OK)
         status = note_kernels(c, &plan, error);
     t4_plan_free(&plan);
