@@ -48,8 +48,10 @@ static double median_error(t4_model_row *rows, size_t count)
                  : NAN;
 }
 
-/* `sorted` has room for every row, and holds the worst ones afterwards. */
-static summary summarise(const t4_model_table *table, t4_row_class class_of, t4_model_row *sorted)
+/* `sorted` has room for every row, and holds the worst ones afterwards. The shipped constants have
+ * seen the published rows, so there the held-out error must keep to the bound too. */
+static summary summarise(const t4_model_table *table, bool is_published, t4_row_class class_of,
+                         t4_model_row *sorted)
 {
     summary s = {0};
     for (size_t i = 0; i < table->count; i++) {
@@ -67,8 +69,9 @@ static summary summarise(const t4_model_table *table, t4_row_class class_of, t4_
     s.held_out_median = median_error(sorted, s.predicted);
     for (size_t i = 0; i < WORST && i < s.predicted && error_of(&sorted[i]) != 0; i++)
         s.worst[i] = &sorted[i];
+    double judged = is_published ? fmax(s.median, s.held_out_median) : s.median;
     s.failed = classes[class_of].bound > 0 && s.rows &&
-               (10 * s.predicted < 9 * s.rows || s.median > classes[class_of].bound);
+               (10 * s.predicted < 9 * s.rows || judged > classes[class_of].bound);
     return s;
 }
 
@@ -132,7 +135,8 @@ static json_t *rows_json(const t4_model_table *table)
     return rows;
 }
 
-static t4_status report(const t4_model_table *table, bool as_json, t4_error *error)
+static t4_status report(const t4_model_table *table, bool is_published, bool as_json,
+                        t4_error *error)
 {
     t4_model_row *sorted = calloc(table->count + 1, sizeof *sorted);
     if (!sorted)
@@ -142,7 +146,7 @@ static t4_status report(const t4_model_table *table, bool as_json, t4_error *err
     if (!as_json)
         print_rows(table);
     for (t4_row_class class_of = 0; class_of < T4_ROW_CLASSES; class_of++) {
-        summary s = summarise(table, class_of, sorted);
+        summary s = summarise(table, is_published, class_of, sorted);
         if (!s.rows)
             continue;
         failed += s.failed;
@@ -219,7 +223,7 @@ int cli_model_check(int argc, char **argv)
     if (status == T4_OK && plot)
         status = draw(&table, plot, &error);
     if (status == T4_OK)
-        status = report(&table, as_json, &error);
+        status = report(&table, !path, as_json, &error);
     t4_model_table_free(&table);
     return cli_finish(status, &error);
 }

@@ -98,7 +98,7 @@ int cli_model_time(int argc, char **argv)
 {
     request r = {.device = "t4"};
     const cli_option options[] = {
-        {"--op", "NAME", "an operation of `t4 bench`, or gemm for cuBLAS", .value = &r.op},
+        {"--op", "NAME", "one of `t4 bench`, gemm (cuBLAS) or gemm_tuned", .value = &r.op},
         {"--format", "NAME", "of the weights; for gemm f16, f32 or s8", .value = &r.format},
         {"--m", "M", "rows, or tokens", .value = &r.m},
         {"--n", "N", "outputs", .value = &r.n},

@@ -125,7 +125,8 @@ typedef struct t4_estimate {
 } t4_estimate;
 
 /* `op`, `format` and the sizes are as `t4 bench` reports them, and a NULL format is the first.
- * "gemm" is cuBLAS's dense product, in "f16", "f32" or "s8". */
+ * "gemm" is cuBLAS's dense product, in "f16", "f32" or "s8", and "gemm_tuned" is that with the
+ * fastest kernel that a search finds. */
 typedef struct t4_model_call {
     const char *op, *format;
     int64_t m, n, k;

@@ -50,6 +50,8 @@ static double answer_stream(const t4_machine *machine, const t4_question *q)
 {
     const double bytes = 1e9;
     t4_work work = {bytes * (1 - q->written_share), bytes * q->written_share, .fill = 1};
+    if (q->written_share == 0)
+        work.read_loss = 1 - fmin(1, machine->constants[T4_GEMM_READ]);
     return bytes / (1e-6 * t4_time_work(machine, &work).us);
 }
 

@@ -23,7 +23,7 @@ typedef struct fitter {
     t4_model_table *table;
     const t4_question *questions;
     t4_row_class class_of;
-    int *folds; /* for each row; -1 if it takes no part */
+    int *folds; /* for each row; -1 if no fit leaves it out */
     int left_out;
 } fitter;
 
@@ -35,13 +35,20 @@ static double answer(const fitter *fit, const double *values, size_t row)
     return figure;
 }
 
+static bool informs(const fitter *fit, size_t index)
+{
+    const t4_model_row *row = &fit->table->rows[index];
+    return fit->questions[index].informs == fit->class_of && row->predicted > 0 &&
+           row->measured > 0;
+}
+
 /* Cauchy's loss on the logarithmic errors, so that an odd source counts for little. A weak
  * pull towards the starting figures settles what the rows leave open. */
 static double loss(const fitter *fit, const double *values)
 {
     double sum = 0;
     for (size_t i = 0; i < fit->table->count; i++)
-        if (fit->folds[i] >= 0 && fit->folds[i] != fit->left_out)
+        if (informs(fit, i) && fit->folds[i] != fit->left_out)
             sum += log1p(pow(log(answer(fit, values, i) / fit->table->rows[i].measured) / 0.1, 2));
     for (int i = 0; i < T4_MODEL_CONSTANTS; i++)
         sum += 0.2 * pow(log(values[i] / constants[i].start), 2);
@@ -90,24 +97,34 @@ static void search(const fitter *fit, double values[T4_MODEL_CONSTANTS])
     }
 }
 
-/* A fold for each source, or for each row if there is but one. Beyond MOST_FOLDS they double up. */
+/* Of the first row from this source that has one, or -1. */
+static int fold_of(const fitter *fit, const char *const *sources, const char *source)
+{
+    for (size_t i = 0; i < fit->table->count; i++)
+        if (fit->folds[i] >= 0 && strcmp(sources[i], source) == 0)
+            return fit->folds[i];
+    return -1;
+}
+
+/* A fold for each source, or for each row if there is but one. Beyond MOST_FOLDS they double up.
+ * A row that informs no fit goes with its source. */
 static int make_folds(const fitter *fit, const char *const *sources)
 {
     int count = 0, rows = 0;
-    for (size_t i = 0; i < fit->table->count; i++) {
-        const t4_model_row *row = &fit->table->rows[i];
+    for (size_t i = 0; i < fit->table->count; i++)
         fit->folds[i] = -1;
-        if (fit->questions[i].informs != fit->class_of ||
-            !(row->predicted > 0 && row->measured > 0))
+    for (size_t i = 0; i < fit->table->count; i++) {
+        if (!informs(fit, i))
             continue;
-        size_t first = 0;
-        while (first < i && (fit->folds[first] < 0 || strcmp(sources[first], sources[i]) != 0))
-            first++;
-        fit->folds[i] = first < i ? fit->folds[first] : count++ % MOST_FOLDS;
+        int known = fold_of(fit, sources, sources[i]);
+        fit->folds[i] = known >= 0 ? known : count++ % MOST_FOLDS;
     }
-    for (size_t i = 0; count == 1 && i < fit->table->count; i++)
-        if (fit->folds[i] >= 0)
+    for (size_t i = 0; i < fit->table->count; i++)
+        if (count == 1 && informs(fit, i))
             fit->folds[i] = rows++ % MOST_FOLDS;
+        else if (count > 1 && fit->questions[i].informs == T4_ROWS_OTHER &&
+                 !isnan(fit->table->rows[i].predicted))
+            fit->folds[i] = fold_of(fit, sources, sources[i]);
     return (int)t4_min(MOST_FOLDS, count == 1 ? rows : count);
 }
 

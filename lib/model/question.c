@@ -72,7 +72,8 @@ static t4_status read_gemm(const t4_row_text *row, t4_question *q, t4_error *err
     q->informs = is_cublas ? T4_ROWS_CUBLAS : T4_ROWS_OTHER;
     if (!is_cublas && !MENTIONS(row->workload, "cutlass", "mma.sync"))
         return T4_BAD_INPUT(error, "'%s' is not a tuned dense GEMM", row->workload);
-    q->call.op = "gemm";
+    q->call.op =
+        MENTIONS(row->workload, "best config", "autotun", "mma.sync") ? "gemm_tuned" : "gemm";
     for (size_t i = 0; i < T4_COUNT(types); i++)
         if (says(row->params, "dtype", types[i][0]))
             q->call.format = types[i][1];
@@ -178,6 +179,8 @@ static t4_status read_stream(const t4_row_text *row, t4_question *q, t4_error *e
                                                                                : 0;
     if (q->written_share == 0 && !MENTIONS(row->workload, "read", "reduction", "global memory"))
         return T4_BAD_INPUT(error, "how much '%s' writes is not known", row->workload);
+    /* A product of few rows is a plain read, so these show how near the best one it comes. */
+    q->informs = q->written_share == 0 ? T4_ROWS_CUBLAS : T4_ROWS_OTHER;
     return T4_OK;
 }
 

@@ -16,6 +16,8 @@
 #define LANES_A_CLOCK 64.0
 /* A launch on a stream, as clpeak measures it on a T4. */
 #define CUBLAS_CALL_US 5.8
+/* Loads, stores and addresses in the main loop of our wide dense product. */
+#define WIDE_INSTRUCTIONS_AN_MMA 0.55
 
 typedef struct request {
     const t4_machine *machine;
@@ -179,7 +181,8 @@ static t4_status dense_product(const request *r, t4_pass pass, double read, doub
            outputs = (double)(rows * columns);
     double mma_flops =
         2 * tiles * (double)(height * width * t4_round_up(product.depth, T4_PRODUCT_STEP));
-    double instructions_an_mma = is_thin ? 2 : 0.55, instructions_an_output = 15 + flops / 2;
+    double instructions_an_mma = is_thin ? 2 : WIDE_INSTRUCTIONS_AN_MMA,
+           instructions_an_output = 15 + flops / 2;
     *r->work = (t4_work){2.0 * (double)((rows + columns) * product.depth) + read * outputs,
                          written * outputs,
                          (2.0 * (double)product.depth + flops) * outputs,
@@ -261,7 +264,8 @@ static t4_status dgemm(const request *r)
     return status;
 }
 
-static t4_status gemm(const request *r)
+/* Its busy time is that at the data sheet's rate. */
+static t4_status library_product(const request *r)
 {
     enum {
         F16,
@@ -272,14 +276,11 @@ static t4_status gemm(const request *r)
     };
     static const char *const names[TYPES] = {"f16", "f32", "s8"};
     const t4_profile *profile = r->machine->profile;
-    const double *c = r->machine->constants;
     int type;
     T4_TRY(t4_parse_choice("type of a gemm", r->format, names, TYPES, &type, r->error));
     t4_work *work = r->work;
     *work = plain_product(r, type == F32 ? 4 : type == F16 ? 2 : 1, type == F32 ? 4 : 2);
     work->launches = CUBLAS_CALL_US / profile->launch_us;
-    work->overlap = c[T4_OVERLAP];
-    work->read_loss = 1 - fmin(1, c[T4_GEMM_READ]);
     /* One row takes a matrix-vector kernel, and more take whole tiles. */
     double issued = r->m == 1 ? work->flops
                               : work->flops / (double)r->m * (double)t4_round_up(r->m, LEAST_ROWS);
@@ -287,9 +288,28 @@ static t4_status gemm(const request *r)
         work->lane_ops = issued / 2;
     else
         work->mma_flops = type == S8 ? issued / 2 : issued;
-    work->busy_us = 1e6 *
-                    (work->mma_flops / profile->dense_f16 + 2 * work->lane_ops / profile->fma_f32) /
-                    fmin(1, c[T4_GEMM_ISSUE]);
+    work->busy_us =
+        1e6 * (work->mma_flops / profile->dense_f16 + 2 * work->lane_ops / profile->fma_f32);
+    return T4_OK;
+}
+
+/* With the kernel that the library picks for the shape. */
+static t4_status gemm(const request *r)
+{
+    const double *c = r->machine->constants;
+    T4_TRY(library_product(r));
+    r->work->overlap = c[T4_OVERLAP];
+    r->work->read_loss = 1 - fmin(1, c[T4_GEMM_READ]);
+    r->work->busy_us /= fmin(1, c[T4_GEMM_ISSUE]);
+    return T4_OK;
+}
+
+/* With the fastest kernel that a search finds, which is taken to have our dense product's main
+ * loop. An mma holds its SM's quarter for eight clocks, and another instruction for two. */
+static t4_status gemm_tuned(const request *r)
+{
+    T4_TRY(library_product(r));
+    r->work->busy_us *= 1 + WIDE_INSTRUCTIONS_AN_MMA * 2 / 8;
     return T4_OK;
 }
 
@@ -317,13 +337,14 @@ static const struct formula {
                 FORMULA(saxpy, "n"),
                 FORMULA(sgemm, "mnk"),
                 FORMULA(dgemm, "mnk"),
-                FORMULA(gemm, "mnk")};
+                FORMULA(gemm, "mnk"),
+                FORMULA(gemm_tuned, "mnk")};
 
 static t4_status choose_format(const t4_model_call *call, const char **format, t4_error *error)
 {
     const t4_op *op;
     *format = call->format ? call->format : "f16";
-    if (strcmp(call->op, "gemm") == 0)
+    if (strcmp(call->op, "gemm") == 0 || strcmp(call->op, "gemm_tuned") == 0)
         return T4_OK;
     T4_TRY(t4_op_find(call->op, &op, error));
     if (op->formats && op != &t4_op_sgemm) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "t4twin/model.h"
 #include "tests/model/files.h"
 
 #define HEADER "id,quantity,workload,params,unit"
@@ -24,9 +25,29 @@ START_TEST(a_spreadsheets_file_reads_like_a_clean_one)
         HEADER ",value,sm_mhz\na,kernel_time,cuBLAS," GEMM
                ";sm_mhz=300;power_w=1;time_us=1,us,7,300\n"};
     test_output clean = predict(HEADER "\na,kernel_time,cuBLAS," GEMM ",us\n");
-    ck_assert_double_eq_tol(strtod(clean.out + strlen("id,predicted\na,"), NULL), 680, 70);
+    t4_error error;
+    t4_profile profile;
+    t4_estimate estimate;
+    ASSERT_OK(t4_profile_load("t4", &profile, &error));
+    ASSERT_OK(t4_model_time(&profile, &(t4_model_call){"gemm", "f16", 512, 4096, 4096}, &estimate,
+                            &error));
+    ck_assert_double_eq_tol(strtod(clean.out + strlen("id,predicted\na,"), NULL), estimate.us,
+                            0.01);
     for (size_t i = 0; i < T4_COUNT(saved); i++)
         ck_assert_str_eq(predict(saved[i]).out, clean.out);
+}
+END_TEST
+
+START_TEST(a_searched_kernel_is_faster_than_the_librarys_choice)
+{
+    test_output run = test_run("t4 model predict %s | cut -d, -f2 | tail -n 2",
+                               file_with("rows.csv", HEADER
+                                         "\na,kernel_time,cuBLAS," GEMM
+                                         ",us\nb,kernel_time,cuBLASLt best config," GEMM ",us\n"));
+    char *second;
+    double chosen = strtod(run.out, &second), searched = strtod(second, NULL);
+    ck_assert_double_eq_tol(searched, 662.59, 0.05 * 662.59); /* the published row ladder-025 */
+    ck_assert_double_gt(chosen, 1.05 * searched);
 }
 END_TEST
 
@@ -124,6 +145,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_spreadsheets_file_reads_like_a_clean_one);
+    tcase_add_test(tests, a_searched_kernel_is_faster_than_the_librarys_choice);
     tcase_add_test(tests, a_row_that_cannot_be_modelled_is_left_empty_with_its_reason);
     tcase_add_test(tests, a_broken_file_is_refused_with_its_line);
     tcase_add_test(tests, all_of_each_published_class_is_predicted);

@@ -210,6 +210,22 @@ START_TEST(the_shipped_constants_are_the_fit_to_the_published_rows)
 }
 END_TEST
 
+START_TEST(a_row_outside_the_fit_is_held_out_with_its_source)
+{
+    t4_error error;
+    t4_model_table table;
+    ASSERT_OK(t4_model_read_csv(NULL, NULL, true, &table, &error));
+    /* One shape, from cuBLASLt and from a hand-written kernel. */
+    double held_out[2] = {0, 1};
+    for (size_t i = 0; i < table.count; i++)
+        for (int which = 0; which < 2; which++)
+            if (strcmp(table.rows[i].id, which ? "ladder-027" : "ladder-025") == 0)
+                held_out[which] = table.rows[i].held_out;
+    ck_assert_double_eq(held_out[0], held_out[1]);
+    t4_model_table_free(&table);
+}
+END_TEST
+
 START_TEST(each_limit_is_named_where_it_binds)
 {
     static const struct {
@@ -241,5 +257,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_weights_bytes_are_the_packers, 0, T4_FORMAT_COUNT);
     tcase_add_loop_test(tests, occupancy_agrees_with_the_toolkit, 0, 4);
     tcase_add_test(tests, the_shipped_constants_are_the_fit_to_the_published_rows);
+    tcase_add_test(tests, a_row_outside_the_fit_is_held_out_with_its_source);
     tcase_add_loop_test(tests, each_limit_is_named_where_it_binds, 0, 5);
 }
