@@ -33,6 +33,8 @@ static const ptx_shared *append_shared(ptx_decoder *decoder, const char *name, u
                                        uint32_t align)
 {
     ptx_shared added = {.name = name, .size = size};
+    if (decoder->module->exacting)
+        added.address = t4_max(align, PTX_SHARED_GAP);
     if (decoder->shared.count) {
         const ptx_shared *last = &decoder->shared.items[decoder->shared.count - 1];
         added.offset = t4_round_up(last->offset + last->size, align);

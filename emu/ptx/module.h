@@ -52,6 +52,10 @@ struct t4_emu_module {
     const char *name, *text;
     uint32_t version, target, constant_bytes;
     bool portable;
+    /* Our kernels must do without two things that a T4 forgives: fences are strict, and shared
+     * memory does not start at 0, as it does not from Ampere on. Set this before the first launch.
+     */
+    bool exacting;
     ptx_map symbols;
     ptx_map files;   /* number to name */
     ptx_map statics; /* variables declared in a body, by their place in the text */

@@ -190,7 +190,7 @@ t4_status t4_launch_kernel(t4_emu *emu, ptx_function *kernel, const t4_emu_launc
     emu_launch launch = {.options = &emu->options,
                          .program = kernel->program,
                          .memory = &emu->memory,
-                         .strict_fences = emu->strict_fences,
+                         .strict_fences = emu->strict_fences || kernel->program->module->exacting,
                          .number = ++emu->launches};
     plan(&launch, request);
     if (!kernel->noticed)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "emu/ptx/module.h"
 #include "lib/device/device.h"
 
 typedef struct emu_state {
@@ -89,6 +90,7 @@ static t4_status load_emu(t4_device *device, const t4_module_source *source, voi
     t4_emu_module *loaded;
     T4_TRY(leave(device, t4_emu_load(enter(device), source->name, source->ptx, source->ptx_size,
                                      &loaded, error)));
+    loaded->exacting = source->is_ours;
     *module = loaded;
     device->info.modules_from_ptx++;
     return T4_OK;

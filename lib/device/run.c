@@ -38,7 +38,7 @@ static t4_status add_embedded_module(t4_device *device, const char *name, t4_err
     const t4_embedded *cubin = t4_embedded_module(name, "cubin");
     if (!ptx)
         return T4_BAD_INPUT(error, "this build has no module cuda/%s.cu", name);
-    t4_module_source source = {ptx->path, ptx->bytes, ptx->size, cubin ? cubin->bytes : NULL};
+    t4_module_source source = {ptx->path, ptx->bytes, ptx->size, cubin ? cubin->bytes : NULL, true};
     return add_module(device, name, &source, error);
 }
 
@@ -70,7 +70,7 @@ t4_status t4_device_replace_module(t4_device *device, const char *module, const 
 {
     pthread_mutex_lock(&device->lock);
     t4_status status =
-        add_module(device, module, &(t4_module_source){module, ptx, size, NULL}, error);
+        add_module(device, module, &(t4_module_source){module, ptx, size, .is_ours = true}, error);
     pthread_mutex_unlock(&device->lock);
     return status;
 }
@@ -115,7 +115,7 @@ t4_status t4_device_run_ptx(t4_device *device, const t4_ptx_launch *launch, t4_e
 {
     T4_TRY(check_runs_kernels(device, error));
     void *module;
-    t4_module_source source = {launch->file_name, launch->ptx, launch->ptx_size, NULL};
+    t4_module_source source = {launch->file_name, launch->ptx, launch->ptx_size, .is_ours = false};
     pthread_mutex_lock(&device->lock);
     t4_status status = device->calls->load(device, &source, &module, error);
     pthread_mutex_unlock(&device->lock);

@@ -118,7 +118,37 @@ START_TEST(verify_catches_what_is_planted)
 }
 END_TEST
 
+/* A T4 forgives this one, as its shared memory starts at 0. */
+static void plant_lost_shared_base(char *ptx)
+{
+    for (char *at = kernel_in(ptx, "matmul_decode_8"); (at = strstr(at, ", dynamic_shared;"));)
+        overwrite(at, ", 0             ;");
+}
+
+/* And a GPU often forgives this: the last block reads the others' sums without a fence. */
+static void plant_lost_fences(char *ptx)
+{
+    for (char *at = ptx; (at = strstr(at, "fence.acq_rel.gpu;"));)
+        overwrite(at = find(at + 1, "fence.acq_rel.gpu;"), "                  ");
+}
+
+START_TEST(our_kernels_are_held_to_more_than_a_t4_asks)
+{
+    t4_error error;
+    char *ptx = (char *)test_format("%s", t4_embedded_module(MODULE, "ptx")->bytes);
+    (_i ? plant_lost_fences : plant_lost_shared_base)(ptx);
+    t4_device *device = device_with((t4_device_options){.backend = T4_BACKEND_EMU});
+    ASSERT_OK(t4_device_replace_module(device, MODULE, ptx, strlen(ptx), &error));
+    const char *failure = "";
+    t4_verify_options options = {
+        .op = "matmul", .format = "u4", .seed = 1, .callback = keep_failure, .context = &failure};
+    t4_status status = t4_verify_generated(device, &options, &(t4_verify_totals){0}, &error);
+    ASSERT_CONTAINS(status == T4_OK ? failure : error.message, _i ? "data race" : "shared address");
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, our_kernels_are_held_to_more_than_a_t4_asks, 0, 2);
     tcase_add_loop_test(tests, verify_catches_what_is_planted, 0, 4);
 }
