@@ -91,8 +91,7 @@ struct UnsignedCodes {
         Field field = field_of(words, row, pair);
         /* 1024 + zero for two rows at once, then moved to the field's exponent. */
         f16x2 zero = prmt(zeros, 0x64646464, row < 2 ? 0x4140 : 0x4342);
-        if (field.position)
-            zero = sub_f16x2(zero, (0x6400 - (2048 >> field.position)) * BOTH_HALVES);
+        zero = ((zero - magic(0, 0)) << field.position) + magic(field.position, 0);
         return sub_f16x2(with_magic<Bits, false>(field), spread(zero, row % 2));
     }
 };

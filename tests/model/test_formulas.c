@@ -63,8 +63,8 @@ static test_counts count_blas(const t4_op *op, const t4_model_call *call)
     return take_counts();
 }
 
-/* dequant takes s4: in u4's PTX, nvcc repeats work on the zeros that ptxas then does once. */
-static const t4_model_call calls[] = {{"dequant", "s4", 0, 256, 1024},
+static const t4_model_call calls[] = {{"dequant", "u4", 0, 256, 1024},
+                                      {"dequant", "s4", 0, 256, 1024},
                                       {"dequant", "nf4", 0, 256, 1024},
                                       {"matmul", "u4", 1, 512, 1024},
                                       {"matmul", "nf4", 16, 512, 1024},
@@ -107,19 +107,6 @@ START_TEST(bytes_and_flops_agree_with_the_counters)
     ck_assert_double_eq(work.mma_flops * (op == &t4_op_dgemm ? 2 : 1), counts.mma_flops);
     if (counts.mma_flops == 0)
         ck_assert_double_eq_tol(work.flops / counts.other_flops, 1, 0.05);
-}
-END_TEST
-
-START_TEST(dequants_bytes_agree_with_zero_points_too)
-{
-    const t4_model_call call = {"dequant", "u4", 0, 256, 1024};
-    t4_error error;
-    t4_work work;
-    t4_profile profile = t4();
-    ASSERT_OK(t4_work_of(&(t4_machine){&profile, t4_model_constants}, &call, &work, &error));
-    test_counts counts = count_on_layer(&t4_op_dequant, &call);
-    ck_assert_double_eq_tol((work.read_bytes + work.written_bytes) / counts.dram_bytes, 1, 0.02);
-    ck_assert_double_eq(work.mma_flops, counts.mma_flops);
 }
 END_TEST
 
@@ -252,7 +239,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, bytes_and_flops_agree_with_the_counters, 0, T4_COUNT(calls));
-    tcase_add_test(tests, dequants_bytes_agree_with_zero_points_too);
     tcase_add_test(tests, that_list_has_every_operation);
     tcase_add_loop_test(tests, a_weights_bytes_are_the_packers, 0, T4_FORMAT_COUNT);
     tcase_add_loop_test(tests, occupancy_agrees_with_the_toolkit, 0, 4);
