@@ -11,8 +11,7 @@ struct Stream {
     Stream() = default;
 
     DEVICE Stream(const t4_norm_params &p, const Strip<Kind, Count> &strip)
-        : x(strip.fetch(p.x, p.x_dtype)),
-          residual(strip.fetch(Kind == NARROW ? 0 : p.residual, T4_KERNEL_F32))
+        : x(strip.fetch(p.x, p.x_dtype)), residual(strip.fetch_residual(p.residual))
     {
     }
 

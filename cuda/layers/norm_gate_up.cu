@@ -140,7 +140,7 @@ DEVICE t4_packed layer_of(const Params &p, bool up)
 /* A warp's main loop, for pipeline.cuh. It is also its own source of B fragments. */
 template <class Format, class Shape>
 struct Projection : MmaSums<Shape> {
-    static constexpr bool SHORT_OF_REGISTERS = false;
+    static constexpr bool SHORT_OF_REGISTERS = false, MAY_BE_EMPTY = true, CLEARS = true;
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>, FRAGMENTS = Shape::ROWS / 8;
 
     const t4_packed &w;
@@ -226,7 +226,7 @@ DEVICE void finish_tile(const Params &p, u32 tile)
 template <class Format, int Rows>
 DEVICE void run(const Params &p)
 {
-    using Shape = Tiling<Rows, 1, 0, 2, Rows, Rows>;
+    using Shape = Tiling<Rows, 1, 0, 2, Rows, Rows, false>;
     u32 lane = thread_index() % WARP, warp = thread_index() / WARP, way = warp % 2;
     t4_packed w = layer_of(p, warp / 2 % 2);
     Format format(w, lane);

@@ -70,8 +70,7 @@ DEVICE void backward(const t4_rmsnorm_backward_params &params)
         typename Strip<Kind, Count>::Values x, dy, weight;
     };
     const t4_norm_params &p = params.norm;
-    t4_output_params to = gradient_output<Kind>(params.dx, p.x_dtype);
-    Output dx{to};
+    GradientOutput<Kind> dx{params.dx};
     float squares = 0, dot = 0, inverse, along;
     auto fetch = [&](Part strip) INLINED {
         return Held{strip.fetch(p.x, p.x_dtype), strip.fetch(params.dy, params.dy_dtype),
@@ -93,7 +92,7 @@ DEVICE void backward(const t4_rmsnorm_backward_params &params)
         along = mul(mul(divide(shared_sum(shared_base() + 16), (float)p.k), inverse), inverse);
     };
     auto put = [&](Part strip, const Held &held) INLINED {
-        auto residual = strip.fetch(Kind == NARROW ? 0 : p.residual, T4_KERNEL_F32);
+        auto residual = strip.fetch_residual(p.residual);
         UNROLL
         for (int i = 0; i < Count; i++) {
             Octet x = held.x[i], g = weighted(held.dy[i], held.weight[i], p.weight),

@@ -31,10 +31,7 @@ DEVICE float element(u64 array, u32 dtype, u64 index)
 
 /* Where the gradient of an input goes. It has that input's type, so a NARROW one is never f32. */
 template <Access Kind>
-DEVICE t4_output_params gradient_output(const t4_output_params &to, u32 dtype)
-{
-    return {to.values, to.flags, Kind != NARROW || dtype == T4_KERNEL_F16 ? dtype : T4_KERNEL_BF16};
-}
+using GradientOutput = OutputOf<true, Kind != NARROW>;
 
 /* Which octets those are: from column `first`, of a row that is `length` long. */
 template <Access Kind, int Count>
@@ -55,7 +52,7 @@ struct Strip {
         DEVICE Octet operator[](int i) const
         {
             if (Kind == NARROW)
-                return raw[i].widen(dtype == T4_KERNEL_F16 ? T4_KERNEL_F16 : T4_KERNEL_BF16);
+                return raw[i].widen(narrow_dtype(dtype));
             return raw[i].widen(Kind == RAGGED ? T4_KERNEL_F32 : dtype);
         }
     };
@@ -78,13 +75,22 @@ struct Strip {
                             as_bits(element(array, dtype, row_start + first + i * APART + j));
             } else {
                 load_pinned_if(wanted, address + i * APART * size, raw.first);
-                load_pinned_if(wanted && size == 4, address + i * APART * size + 16, raw.second);
+                if (Kind == WIDE)
+                    load_pinned_if(wanted && size == 4, address + i * APART * size + 16,
+                                   raw.second);
             }
         }
         return values;
     }
 
-    DEVICE void put(Output &output, int i, const Octet &values) const
+    /* A residual is f32, so a NARROW call has none. */
+    DEVICE Values fetch_residual(u64 array) const
+    {
+        return Kind == NARROW ? Values{} : fetch(array, T4_KERNEL_F32);
+    }
+
+    template <class To>
+    DEVICE void put(To &output, int i, const Octet &values) const
     {
         if (first + i * APART < length)
             output.put(row_start + first + i * APART, values.at, valid(i), Kind != RAGGED);

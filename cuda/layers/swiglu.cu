@@ -20,7 +20,8 @@ DEVICE void forward(const t4_swiglu_params &p)
 {
     Output output{p.out[0]};
     for_runs<Kind, Count>(p, [&](const Strip<Kind, Count> &strip) INLINED {
-        auto gates = strip.fetch(p.gate, p.x_dtype), ups = strip.fetch(p.up, p.x_dtype);
+        u32 dtype = Kind == WIDE ? T4_KERNEL_F32 : p.x_dtype;
+        auto gates = strip.fetch(p.gate, dtype), ups = strip.fetch(p.up, dtype);
         UNROLL
         for (int i = 0; i < Count; i++) {
             Octet gate = gates[i], up = ups[i], y;
@@ -36,10 +37,7 @@ DEVICE void forward(const t4_swiglu_params &p)
 template <Access Kind, int Count>
 DEVICE void backward(const t4_swiglu_params &p)
 {
-    t4_output_params to[2] = {gradient_output<Kind>(p.out[0], p.x_dtype),
-                              gradient_output<Kind>(p.out[1], p.x_dtype)};
-    /* Only NARROW gains from the copies, and clang's WIDE has no registers for them. */
-    Output outputs[2] = {{Kind == NARROW ? to[0] : p.out[0]}, {Kind == NARROW ? to[1] : p.out[1]}};
+    GradientOutput<Kind> outputs[2] = {{p.out[0]}, {p.out[1]}};
     for_runs<Kind, Count>(p, [&](const Strip<Kind, Count> &strip) INLINED {
         auto gates = strip.fetch(p.gate, p.x_dtype), ups = strip.fetch(p.up, p.x_dtype),
              dys = strip.fetch(p.dy, p.dy_dtype);

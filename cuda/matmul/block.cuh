@@ -7,12 +7,13 @@
 using namespace ptx;
 
 /* A row of tilings.h. */
-template <int Rows, int WarpsN, int Ways, int Round, int Held, int Pass>
+template <int Rows, int WarpsN, int Ways, int Round, int Held, int Pass, bool Tall>
 struct Tiling {
     static constexpr int ROWS = Rows, WARPS_N = WarpsN, WAYS = Ways, ROUND = Round, HELD = Held,
                          PASS = Pass;
     static constexpr u32 QUADS = WarpsN * T4_TILE_ROWS / 4; /* of four outputs, in a block's row */
     static constexpr bool SPLITS = Ways != 0;               /* the others have ways enough */
+    static constexpr bool TALL = Tall;
     static_assert(Ways || WarpsN == 1, "warps that share x need a fixed block");
 
     static DEVICE u32 ways()
@@ -67,7 +68,7 @@ DEVICE Work locate(const t4_matmul_params &p, u32 item)
         work.output_tile = tile_n = item / p.splits;
         work.split = item % p.splits;
     }
-    if (p.tiles_m > 1) {
+    if (Shape::TALL && p.tiles_m > 1) {
         u32 band_top = work.output_tile / (band_height * p.tiles_n) * band_height;
         u32 height = smaller(band_height, p.tiles_m - band_top);
         u32 in_band = work.output_tile - band_top * p.tiles_n;

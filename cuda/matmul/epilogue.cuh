@@ -52,14 +52,10 @@ struct Epilogue {
             load_if(n < p.w.n && p.w.bias, p.w.bias + 4 * (u64)n, bias);
     }
 
-    DEVICE void scale(const Words<4> &sums, float x_factor, float (&y)[4]) const
+    DEVICE float scaled(const Words<4> &sums, int i) const
     {
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            int exponent = Loop::ONE_EXPONENT ? p.w.exponent : signed_byte(exponents[0], i);
-            y[i] =
-                fused(mul(as_float(sums[i]), power_of_two(exponent)), x_factor, as_float(bias[i]));
-        }
+        int exponent = Loop::ONE_EXPONENT ? p.w.exponent : signed_byte(exponents[0], i);
+        return mul(as_float(sums[i]), power_of_two(exponent));
     }
 
     DEVICE void put(Output &output, u32 m, const Words<4> &sums) const
@@ -67,7 +63,9 @@ struct Epilogue {
         Words<1> x_exponent = {};
         load_if(p.x_exponents != 0, p.x_exponents + 4 * (u64)m, x_exponent);
         float y[4];
-        scale(sums, power_of_two((int)x_exponent[0]), y);
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            y[i] = fused(scaled(sums, i), power_of_two((int)x_exponent[0]), as_float(bias[i]));
         output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), has_whole_quads());
     }
 
@@ -86,7 +84,9 @@ struct Epilogue {
             UNROLL
             for (u32 i = 0; i < together; i++) {
                 float y[4];
-                scale(sums[i], 1, y);
+                UNROLL
+                for (int j = 0; j < 4; j++)
+                    y[j] = add(scaled(sums[i], j), as_float(bias[j]));
                 output.put_f16(index + i * apart * p.w.n, y);
             }
         }
@@ -129,18 +129,19 @@ struct Epilogue {
         NO_UNROLL
         for (u32 row = work.thread / Shape::QUADS; row < rows(); row += apart) {
             u32 m = work.first_row + row;
-            Words<4> total = {};
+            Words<4> total = load_coherent<4>(partial_address(0, m));
             /* Loads go out four at a time. Adding +0 changes nothing that the bias would not. */
+            u32 first = 1;
             NO_UNROLL
-            for (u32 first = 0; first < p.splits; first += 4) {
-                Words<4> parts[4] = {};
+            do {
+                Words<4> parts[4] = {load_coherent<4>(partial_address(first, m))};
                 UNROLL
-                for (u32 i = 0; i < 4; i++)
+                for (u32 i = 1; i < 4; i++)
                     load_coherent_if(first + i < p.splits, partial_address(first + i, m), parts[i]);
                 UNROLL
                 for (u32 i = 0; i < 4; i++)
                     add_to(total, parts[i]);
-            }
+            } while ((first += 4) < p.splits);
             put(output, m, total);
         }
     }

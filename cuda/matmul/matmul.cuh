@@ -52,17 +52,19 @@ DEVICE void run_matmul(const t4_matmul_params &p, const Params &engine_params)
     }
 }
 
-#define MATMUL_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)       \
+#define MATMUL_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, tall, threads, blocks) \
     KERNEL(threads, ModuleFormat::LIGHT ? blocks : 1) matmul_##name(const t4_matmul_params p)      \
     {                                                                                              \
-        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass>>(p, p);    \
+        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass, tall>>(p,  \
+                                                                                               p); \
     }
 
-#define BACKWARD_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)     \
+#define BACKWARD_KERNEL(name, engine, rows, warps_n, ways, round, held, pass, tall, threads,       \
+                        blocks)                                                                    \
     KERNEL(threads, blocks) backward_##name(const t4_backward_params p)                            \
     {                                                                                              \
-        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass>>(p.matmul, \
-                                                                                         p);       \
+        run_matmul<engine, ModuleFormat, Tiling<rows, warps_n, ways, round, held, pass, tall>>(    \
+            p.matmul, p);                                                                          \
     }
 
 #define DEFINE_MODULE(...)                                                                         \

@@ -85,7 +85,8 @@ struct MmaSums {
 template <class Format, class Shape>
 struct Mma : MmaSums<Shape> {
     static constexpr bool NORMALISED = true, HAS_BIAS = true, WHOLE_QUADS = false,
-                          ONE_EXPONENT = Format::PRESCALED, SHORT_OF_REGISTERS = Shape::ROWS > 32;
+                          ONE_EXPONENT = Format::PRESCALED, SHORT_OF_REGISTERS = Shape::ROWS > 32,
+                          MAY_BE_EMPTY = !Shape::WAYS, CLEARS = true;
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>;
 
     const t4_matmul_params &p;

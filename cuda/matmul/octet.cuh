@@ -20,6 +20,12 @@ DEVICE Words<4> rounded(const Octet &weights)
     return pairs;
 }
 
+/* Tells the compiler that a type is not f32. */
+DEVICE u32 narrow_dtype(u32 dtype)
+{
+    return dtype == T4_KERNEL_F16 ? T4_KERNEL_F16 : T4_KERNEL_BF16;
+}
+
 /* Eight activations as they were loaded. Only f32 needs the second half. */
 struct RawOctet {
     Words<4> first, second;

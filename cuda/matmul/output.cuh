@@ -10,8 +10,9 @@ using namespace ptx;
 DEVICE u16 f32_to_bf16(float value)
 {
     /* The only NaN here is 7fffffff, which the rounding would carry into the sign. */
-    u32 bits = as_bits(value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    int limit = 0x7fff0000, signed_bits = (int)as_bits(value);
+    u32 bits = signed_bits < limit ? signed_bits : limit;
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 DEVICE void raise_flags(u64 address, u32 flags)
@@ -20,7 +21,9 @@ DEVICE void raise_flags(u64 address, u32 flags)
         atomic_or(address, flags);
 }
 
-struct Output {
+/* A kernel that never writes bf16, or f32, does without the code for it. */
+template <bool Bf16, bool F32>
+struct OutputOf {
     const t4_output_params &to;
     u32 largest = 0;    /* of the magnitudes' bit patterns */
     u32 smallest = ~0u; /* of those less one, so that zero counts as the largest */
@@ -55,21 +58,25 @@ struct Output {
     DEVICE void put_one(u64 index, float value)
     {
         note(value);
-        if (to.dtype == T4_KERNEL_F32)
+        if (F32 && to.dtype == T4_KERNEL_F32)
             store<1>(to.values + 4 * index, {as_bits(value)});
         else
-            store_u16(to.values + 2 * index,
-                      to.dtype == T4_KERNEL_F16 ? f32_to_f16(value) : f32_to_bf16(value));
+            store_u16(to.values + 2 * index, is_bf16() ? f32_to_bf16(value) : f32_to_f16(value));
     }
 
     DEVICE void finish(u32 known_flags = 0) const
     {
         /* The halfway points at each end of f16 and bf16, as f32 patterns. */
-        bool f16 = to.dtype == T4_KERNEL_F16, bf16 = to.dtype == T4_KERNEL_BF16;
+        bool f16 = to.dtype == T4_KERNEL_F16, bf16 = is_bf16();
         u32 overflows_from = f16 ? 0x477ff000 : bf16 ? 0x7f7f8000 : 0x7f800000;
         u32 underflows_to = f16 ? 0x33000000 : bf16 ? 0x00008000 : 0;
         raise_flags(to.flags, known_flags | (largest >= overflows_from ? T4_FLAG_NOT_FINITE : 0) |
                                   (smallest < underflows_to ? T4_FLAG_OUTPUT_UNDERFLOW : 0));
+    }
+
+    DEVICE bool is_bf16() const
+    {
+        return Bf16 && (F32 ? to.dtype == T4_KERNEL_BF16 : to.dtype != T4_KERNEL_F16);
     }
 
     DEVICE void note(float value)
@@ -88,7 +95,7 @@ struct Output {
             for (int i = 0; i < Count; i += 2)
                 pairs[i / 2] = pair_of(f32_to_f16(values[i]), f32_to_f16(values[i + 1]));
             store(to.values + 2 * index, pairs);
-        } else if (to.dtype == T4_KERNEL_BF16) {
+        } else if (is_bf16()) {
             UNROLL
             for (int i = 0; i < Count; i += 2)
                 pairs[i / 2] = pair_of(f32_to_bf16(values[i]), f32_to_bf16(values[i + 1]));
@@ -102,3 +109,5 @@ struct Output {
         }
     }
 };
+
+using Output = OutputOf<true, true>;

@@ -13,8 +13,9 @@ template <class Shape, class Format>
 constexpr int ROUND_STEPS = Format::LIGHT ? Shape::ROUND : 1;
 
 /* A loop has fetch(set, step) and multiply(set, step). Its arrive(set) returns 0 once that set's
- * loads are done, in a way that the compiler cannot see through. Its clear(set) is only there to
- * show ptxas that the set's old values are dead, which frees their registers as they are used. */
+ * loads are done, in a way that the compiler cannot see through. One that CLEARS has clear(set),
+ * which only shows ptxas that the set's old values are dead, and so frees their registers as they
+ * are used. A chain that MAY_BE_EMPTY can start beyond the last step. */
 template <class Loop>
 DEVICE bool run_round(Loop &loop, int set, u32 &step, u32 end)
 {
@@ -26,7 +27,7 @@ DEVICE bool run_round(Loop &loop, int set, u32 &step, u32 end)
         loop.fetch(1 - set, smaller(next, end - Loop::ROUND));
     } else if (more) {
         loop.fetch(1 - set, step);
-    } else {
+    } else if constexpr (Loop::CLEARS) {
         /* Something that cannot move keeps the clearing on this side of the branch. */
         sync_warp();
         loop.clear(1 - set);
@@ -41,9 +42,9 @@ DEVICE void run_chain(Loop &loop, const Work &work, Meanwhile meanwhile)
 {
     u32 step = work.first_step;
     /* A chain beyond the last step is empty, and loads the first round only to avoid a branch. */
-    loop.fetch(0, step < work.end_step ? step : 0);
+    loop.fetch(0, Loop::MAY_BE_EMPTY && step >= work.end_step ? 0 : step);
     meanwhile();
-    if (step >= work.loop_end)
+    if (Loop::MAY_BE_EMPTY && step >= work.loop_end)
         return;
     NO_UNROLL
     while (run_round(loop, 0, step, work.loop_end) && run_round(loop, 1, step, work.loop_end)) {

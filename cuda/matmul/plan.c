@@ -14,11 +14,11 @@ _Static_assert((int)T4_KERNEL_F16 == T4_F16 && (int)T4_KERNEL_BF16 == T4_BF16 &&
 
 #define PATH_OF_Simt T4_PATH_SIMT
 #define PATH_OF_Mma T4_PATH_MMA
-#define TILING(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)              \
-    {"matmul_" #name, PATH_OF_##engine, rows, warps_n, ways, round, pass, threads, blocks},
+#define TILING(name, engine, rows, warps_n, ways, round, held, pass, tall, threads, blocks)        \
+    {"matmul_" #name, PATH_OF_##engine, rows, warps_n, ways, round, pass, tall, threads, blocks},
 static const t4_tiling tilings[] = {T4_TILINGS(TILING)};
-#define BACKWARD(name, engine, rows, warps_n, ways, round, held, pass, threads, blocks)            \
-    {"backward_" #name, T4_PATH_MMA, rows, warps_n, ways, round, pass, threads, blocks},
+#define BACKWARD(name, engine, rows, warps_n, ways, round, held, pass, tall, threads, blocks)      \
+    {"backward_" #name, T4_PATH_MMA, rows, warps_n, ways, round, pass, tall, threads, blocks},
 static const t4_tiling backward_tilings[] = {T4_BACKWARD_TILINGS(BACKWARD)};
 
 /* A 70 W card slows its clock under load, so all but decode run few, large warps. */
@@ -80,6 +80,7 @@ t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_op
         .threads = 32 * tiling->warps_n * ways,
         .shared_bytes = shared_bytes(tiling, ways),
     };
+    assert(tiling->tall || grid.tiles_m <= 1);
     grid.items = grid.tiles_m * grid.tiles_n * grid.splits;
     grid.resident_blocks = target->sms * blocks_per_sm(&grid, occupancy_cap(options));
     grid.blocks = options->plain_grid ? grid.items : t4_min(grid.items, grid.resident_blocks);

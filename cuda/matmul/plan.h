@@ -24,7 +24,7 @@ typedef struct t4_packing {
 typedef struct t4_tiling {
     const char *kernel;
     t4_path path;
-    int rows, warps_n, ways, round, pass, threads, blocks;
+    int rows, warps_n, ways, round, pass, tall, threads, blocks;
 } t4_tiling;
 
 /* How one call is spread over the GPU. The contract dictates the ways and the splits. */

@@ -7,7 +7,7 @@
 template <class Format, class Shape>
 struct Simt {
     static constexpr bool NORMALISED = false, ONE_EXPONENT = false, SHORT_OF_REGISTERS = false,
-                          HAS_BIAS = true, WHOLE_QUADS = false;
+                          HAS_BIAS = true, WHOLE_QUADS = false, MAY_BE_EMPTY = true, CLEARS = false;
     static constexpr int ROWS = Shape::ROWS, ROUND = 1;
     /* One row is bound by memory, and loads ahead. More are bound by arithmetic and registers. */
     static constexpr bool AHEAD = ROWS == 1;
@@ -21,7 +21,7 @@ struct Simt {
         Step<Format> weights;
         RawOctet x[2];
         u32 step;
-    } sets[2];
+    } sets[2] = {};
     float sums[ROWS][T4_LANE_ROWS] = {};
 
     DEVICE Simt(const t4_matmul_params &params, const Work &its_work, const Format &its_format)
@@ -29,30 +29,41 @@ struct Simt {
     {
     }
 
-    DEVICE RawOctet load_x(u32 m, u32 step, int half) const
+    DEVICE u64 x_address(u32 m, u32 step, int half, u32 size) const
     {
-        u32 size = p.x_dtype == T4_KERNEL_F32 ? 4 : 2;
         u32 column = T4_STEP_COLUMNS * step + T4_LANE_COLUMNS * (work.lane % 4) + T4_OCTET * half;
-        u64 address =
-            p.x + (u64)smaller(work.first_row + m, p.m - 1) * (size * p.w.columns) + size * column;
-        RawOctet raw = {load_pinned<4>(address), {}};
-        load_pinned_if(size == 4, address + 16, raw.second);
-        return raw;
+        return p.x + (u64)smaller(work.first_row + m, p.m - 1) * (size * p.w.columns) +
+               size * column;
     }
 
     DEVICE void fetch(int set, u32 step)
     {
         sets[set].step = step;
-        if (AHEAD) {
-            tile.fetch(format, p.w, step, 0, work.lane, sets[set].weights);
-            sets[set].x[0] = load_x(0, step, 0);
-            sets[set].x[1] = load_x(0, step, 1);
+        if (!AHEAD)
+            return;
+        tile.fetch(format, p.w, step, 0, work.lane, sets[set].weights);
+        bool is_f32 = p.x_dtype == T4_KERNEL_F32;
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            u64 address = x_address(0, step, half, is_f32 ? 4 : 2);
+            sets[set].x[half].first = load_pinned<4>(address);
+            load_pinned_if(is_f32, address + 16, sets[set].x[half].second);
         }
     }
 
-    DEVICE void clear(int set)
+    template <u32 Size>
+    DEVICE void load_x(u32 step, int half, u32 dtype, Octet (&x)[ROWS]) const
     {
-        sets[set] = {};
+        RawOctet raw[ROWS] = {};
+        UNROLL
+        for (int m = 0; m < ROWS; m++) {
+            raw[m].first = load_pinned<4>(x_address(m, step, half, Size));
+            if (Size == 4)
+                raw[m].second = load_pinned<4>(x_address(m, step, half, Size) + 16);
+        }
+        UNROLL
+        for (int m = 0; m < ROWS; m++)
+            x[m] = raw[m].widen(dtype);
     }
 
     DEVICE u32 arrive(int set) const
@@ -62,14 +73,13 @@ struct Simt {
 
     DEVICE void multiply_octet(const Set &set, int half)
     {
-        RawOctet raw[ROWS];
-        UNROLL
-        for (int m = 0; m < ROWS; m++)
-            raw[m] = AHEAD ? set.x[half] : load_x(m, set.step, half);
         Octet x[ROWS];
-        UNROLL
-        for (int m = 0; m < ROWS; m++)
-            x[m] = raw[m].widen(p.x_dtype);
+        if (AHEAD)
+            x[0] = set.x[half].widen(p.x_dtype);
+        else if (p.x_dtype == T4_KERNEL_F32)
+            load_x<4>(set.step, half, T4_KERNEL_F32, x);
+        else
+            load_x<2>(set.step, half, narrow_dtype(p.x_dtype), x);
         UNROLL
         for (int row = 0; row < T4_LANE_ROWS; row++) {
             Octet weights = tile.row_f32(format, set.weights, half, row);

@@ -32,7 +32,7 @@ struct Gradients : Activations<Shape, 1, true> {
 template <class Format, class Shape>
 struct Transposed : MmaSums<Shape> {
     static constexpr bool NORMALISED = true, ONE_EXPONENT = true, SHORT_OF_REGISTERS = true,
-                          WHOLE_QUADS = Format::WHOLE;
+                          WHOLE_QUADS = Format::WHOLE, MAY_BE_EMPTY = false, CLEARS = false;
     static constexpr bool HAS_BIAS = Format::BITS == 8; /* which marks FP8's columns with a NaN */
     static constexpr int ROUND = 1;
     /* The one decoder with larger scales waits for memory as it fetches them anyway. */
@@ -80,10 +80,6 @@ struct Transposed : MmaSums<Shape> {
         for (int i = 0; AHEAD && i < 2; i++)
             fetch_tile(2 * step + i, tiles[set][i]);
         x.fetch(set, step);
-    }
-
-    DEVICE void clear(int)
-    {
     }
 
     DEVICE u32 arrive(int set)

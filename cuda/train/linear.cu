@@ -7,7 +7,7 @@ namespace
 
 struct Scale : PlainEnding {
     const t4_scale_params &p;
-    Output output;
+    OutputOf<false, true> output;
 
     template <int Count>
     using Fetched = Words<Count>; /* the old outputs; f16 ones fill the first half */

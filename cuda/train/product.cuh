@@ -161,7 +161,8 @@ struct Team {
         }
     }
 
-    /* Each slice's fragments are read while the one before multiplies, across the barrier too. */
+    /* Each slice's fragments are read while the one before multiplies, across the barrier too.
+     * An empty range takes one step of zeros. */
     DEVICE void run(u32 stages, u32 depth, u32 end)
     {
         u32 stage = stages;
@@ -171,7 +172,7 @@ struct Team {
         sync();
         read(stage, 0);
         NO_UNROLL
-        for (; depth < end; depth += STEP) {
+        do {
             UNROLL
             for (u32 slice = 0; slice + 1 < SLICES; slice++) {
                 read(stage, slice + 1);
@@ -183,7 +184,7 @@ struct Team {
             sync();
             read(stage, 0);
             multiply(SLICES - 1);
-        }
+        } while ((depth += STEP) < end);
         sync();
     }
 };
