@@ -8,6 +8,7 @@
 #include "lib/bench/built.h"
 #include "lib/layers/norm_case.h"
 #include "lib/matmul/call.h"
+#include "lib/matmul/extremes.h"
 #include "lib/matmul/generate.h"
 #include "lib/matmul/pack.h"
 #include "lib/weights.h"
@@ -63,6 +64,48 @@ static t4_status read_pair(const t4_builder *builder, pair_case *pair)
     return T4_OK;
 }
 
+/* Every eighth round of full cases chooses its outputs. Returns which of those this is, or -1. */
+static int planted_turn(const t4_case_request *request)
+{
+    int64_t round = request->index / 4;
+    return request->size == T4_CASES_FULL && round % 8 == 7 ? (int)(round / 8 % 12) : -1;
+}
+
+/* With h = 0 and a gate whose SiLU is itself, y is the product of the biases. The turn counts
+ * through y's type, then the themes of lib/matmul/extremes.h. */
+static t4_status plant_biases(t4_builder *builder, int turn, pair_case *pair)
+{
+    const float gate = 128;
+    int64_t n = pair->weights[0].n;
+    float *gates = t4_case_alloc(builder->test, 2 * n * sizeof *gates);
+    if (!gates)
+        return T4_NO_MEMORY(builder->error, "a generated layer");
+    float *ups = gates + n;
+    t4_draws *draws = builder->request.draws;
+    t4_draw_values(draws, T4_VALUES_NORMAL, T4_F32, ups, n);
+    if (turn / 2 < 4)
+        t4_plant_lone_extremes(draws, (t4_dtype)(turn % 2), turn / 2, ups, n);
+    else
+        t4_plant_extremes(draws, (t4_dtype)(turn % 2), turn / 2 % 2, ups, n);
+    for (int64_t i = 0; i < n; i++) {
+        gates[i] = gate;
+        ups[i] /= gate;
+    }
+    pair->weights[0].bias = gates;
+    pair->weights[1].bias = ups;
+    return T4_OK;
+}
+
+static void clear_stream(t4_case *test, t4_rmsnorm_args *norm)
+{
+    norm->epsilon = 1;
+    for (const t4_buffer *buffer = test->buffers; buffer < test->buffers + test->buffer_count;
+         buffer++)
+        if (buffer->data && (buffer->field == &norm->x || buffer->field == &norm->residual ||
+                             buffer->field == &norm->weight))
+            memset(buffer->data, 0, buffer->size);
+}
+
 static t4_status draw_pair(t4_builder *builder, pair_case *pair)
 {
     const t4_case_request *request = &builder->request;
@@ -72,6 +115,8 @@ static t4_status draw_pair(t4_builder *builder, pair_case *pair)
     recipe.unusual = !recipe.typical && request->index / 2 % 2;
     recipe.tame = !recipe.typical && !t4_draw_one_in(draws, 4);
     recipe.n = t4_pick_size(builder, "n", t4_builder_size(builder, is_long ? 40 : 200, 32));
+    int turn = planted_turn(request);
+    recipe.n = turn < 0 ? recipe.n : t4_max(recipe.n, 20);
     recipe.k = t4_pick_size(
         builder, "k",
         t4_builder_size(builder, 400, 64) +
@@ -81,7 +126,8 @@ static t4_status draw_pair(t4_builder *builder, pair_case *pair)
     recipe.k = recipe.whole_octets ? t4_round_up(recipe.k, 8) : recipe.k;
     T4_TRY(t4_format_parse(format_names[request->format], &recipe.format, builder->error));
     T4_TRY(t4_generate_weights(&recipe, draws, builder->test, &pair->weights[0], builder->error));
-    return mirror(&pair->weights[0], builder->test, &pair->weights[1], builder->error);
+    T4_TRY(mirror(&pair->weights[0], builder->test, &pair->weights[1], builder->error));
+    return turn < 0 ? T4_OK : plant_biases(builder, turn, pair);
 }
 
 static t4_status add_packed(t4_builder *builder, pair_case *pair, int which)
@@ -126,6 +172,11 @@ static void build(t4_builder *builder)
         t4_builder_note(builder, t4_check_range("norm_gate_up's m", norm->m, 1,
                                                 T4_NORM_GATE_UP_MAX_M, builder->error));
     t4_pick_norm(builder, t4_draw_bits(draws, 1), norm);
+    int turn = planted_turn(&builder->request);
+    if (turn >= 0) {
+        norm->y_dtype = (t4_dtype)(turn % 2);
+        clear_stream(builder->test, norm);
+    }
     t4_pick_array(builder, &norm->y, "y", T4_OUTPUT, norm->y_dtype, norm->m * pair->weights[0].n);
     builder->test->flops = 4.0 * (double)(norm->m * norm->k * pair->weights[0].n);
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "lib/matmul/cases.h"
+#include "lib/matmul/extremes.h"
 #include "lib/matmul/generate.h"
 #include "lib/matmul/ops.h"
 #include "ref/element.h"
@@ -63,6 +64,36 @@ static void aim_ragged(int64_t turn, const struct regime *regime, t4_draws *draw
     state->options.y_dtype = (t4_dtype)(turn % 3);
 }
 
+/* Every output is zero, or the least that does not underflow f16, so no flag may be raised. The
+ * turn counts through the endings: dY's type, a ragged K, and a split sum. */
+static t4_status generate_brink(const t4_case_request *request, int64_t turn, t4_case *test,
+                                t4_error *error)
+{
+    t4_layer_case *state;
+    T4_TRY(t4_layer_case_begin(test, &state, error));
+    state->options = (t4_matmul_options){.m = regimes[request->index % T4_BACKWARD_REGIMES].high,
+                                         .x_dtype = turn % 2 ? T4_F32 : T4_F16};
+    t4_layer_recipe recipe = {(t4_format)request->format,
+                              turn / 4 ? T4_SPLIT_INPUTS : 64,
+                              32 - turn / 2 % 2,
+                              .unusual = request->index / T4_BACKWARD_REGIMES % T4_DECODERS,
+                              .tame = true,
+                              .whole_octets = true};
+    T4_TRY(t4_generate_weights(&recipe, request->draws, test, &state->weights, error));
+    T4_TRY(t4_level_weights(&state->weights, 0x1p-24f, recipe.unusual, test, error));
+    T4_TRY(t4_layer_case_add_buffers(test, T4_LAYER_BACKWARD, error));
+    const t4_buffer *dy = &test->buffers[T4_BUFFER_X];
+    memset(dy->data, 0, dy->size);
+    for (int64_t row = 0; row < state->options.m; row += 2) {
+        t4_ref_store(dy->data, dy->dtype, row * recipe.n, 0x1p-1f);
+        t4_ref_store(dy->data, dy->dtype, row * recipe.n + 1, 0x1p-24f);
+    }
+    size_t used = strlen(test->label);
+    snprintf(test->label + used, sizeof test->label - used, " m=%" PRId64 " dy=%s brink",
+             state->options.m, t4_dtype_name(dy->dtype));
+    return T4_OK;
+}
+
 /* Such a row of dX is a row of W, whose few bits land on bf16's ties. */
 static void make_some_rows_one_hot(t4_draws *draws, const t4_buffer *dy, int64_t m, int64_t n)
 {
@@ -100,6 +131,8 @@ t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *te
         t4_lone_aim lone = aim_lone(index, round - T4_BACKWARD_ROUNDS);
         return t4_generate_lone_case(request, &lone, test, error);
     }
+    if (request->size == T4_CASES_FULL && round >= T4_BACKWARD_BRINK_ROUND)
+        return generate_brink(request, round - T4_BACKWARD_BRINK_ROUND, test, error);
     T4_TRY(t4_layer_case_begin(test, &state, error));
     t4_matmul_options *options = &state->options;
     const struct regime *regime = &regimes[request->index % T4_BACKWARD_REGIMES];

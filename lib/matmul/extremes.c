@@ -1,6 +1,7 @@
 #include "lib/matmul/extremes.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -149,4 +150,39 @@ t4_status t4_scale_to_brink(t4_weights *weights, t4_case *owner, t4_error *error
     if (now.most > 0)
         rescale(weights, t4_f32_from_bits(ends_of(T4_F16).underflow + 1) / now.least, 0, false);
     return t4_weights_check(weights, error);
+}
+
+static void level_array(const t4_weights *weights, const t4_weights_array *array, float size)
+{
+    void *data = (void *)*array->data;
+    if (data == weights->scales || data == weights->scale_map)
+        for (size_t i = 0; i < array->count; i++)
+            ((float *)data)[i] = data == weights->scales ? size : 1;
+    else if (data != weights->group_index)
+        memset(data, data == weights->scale_codes, array->count * array->element_size);
+}
+
+t4_status t4_level_weights(t4_weights *weights, float size, bool long_scale, t4_case *owner,
+                           t4_error *error)
+{
+    float *row = t4_case_alloc(owner, weights->k * sizeof *row);
+    if (!row)
+        return T4_NO_MEMORY(error, "a generated layer");
+    t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
+    t4_weights_list_arrays(weights, weights->scale_codes != NULL, arrays);
+    weights->scale_offset = 0;
+    for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++)
+        if (*array->data)
+            level_array(weights, array, size);
+    if (long_scale && !t4_format_is_k_quant(weights->format) &&
+        !t4_format_is_table(weights->format))
+        ((float *)weights->scales)[weights->n * t4_ceil_div(weights->k, weights->group_size) - 1] *=
+            1 + 0x1p-20f;
+    for (int code = 0; code < 1 << t4_ref_code_bits(weights->format); code++) {
+        memset((uint8_t *)weights->codes, code, weights->n * weights->k);
+        t4_ref_weight_row(weights, 0, row);
+        if (fabsf(row[0]) == size)
+            return t4_weights_check(weights, error);
+    }
+    return T4_BAD_INPUT(error, "%s has no code that is worth 1", t4_format_name(weights->format));
 }

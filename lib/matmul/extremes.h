@@ -26,4 +26,9 @@ t4_status t4_scale_to_end(t4_weights *weights, bool overflow, bool short_scales,
 /* Makes all its scales alike, and as small as they can be with no weight underflowing f16. */
 t4_status t4_scale_to_brink(t4_weights *weights, t4_case *owner, t4_error *error);
 
+/* Makes every weight the same, at plus or minus this power of two. With `long_scale` the last row's
+ * last scale is a little off, which is enough to need f32 scales. */
+t4_status t4_level_weights(t4_weights *weights, float size, bool long_scale, t4_case *owner,
+                           t4_error *error);
+
 #endif

@@ -9,16 +9,22 @@ enum {
     BOTH_ENDS = T4_FLAG_NOT_FINITE | T4_FLAG_OUTPUT_UNDERFLOW
 };
 
-/* Of the twin, on u4's first decoder and, for the matmul, one row of x. */
-static uint32_t flags_in_round(const t4_op *op, int64_t index, const char **label)
+static t4_results twin_of(const t4_op *op, int64_t index, int format, t4_case *test)
 {
     const t4_target target = {.sms = T4_SMS};
     t4_error error;
-    t4_case test;
     t4_results results;
-    ASSERT_OK(t4_case_generate(op, &target, T4_CASES_FULL, 1,
-                               index * op->format_count + T4_FORMAT_U4, &test, &error));
-    ASSERT_OK(t4_case_run_twin(op, &test, &target, &results, &error));
+    ASSERT_OK(t4_case_generate(op, &target, T4_CASES_FULL, 1, index * op->format_count + format,
+                               test, &error));
+    ASSERT_OK(t4_case_run_twin(op, test, &target, &results, &error));
+    return results;
+}
+
+/* Of the twin, on u4's first decoder and, for the matmul, one row of x. */
+static uint32_t flags_in_round(const t4_op *op, int64_t index, const char **label)
+{
+    t4_case test;
+    t4_results results = twin_of(op, index, T4_FORMAT_U4, &test);
     uint32_t flags = *(const uint32_t *)results.buffers[T4_BUFFER_FLAGS] & BOTH_ENDS;
     *label = test_format("%s", test.label);
     t4_case_free(&test);
@@ -52,12 +58,9 @@ END_TEST
 
 static void assert_lone_outputs(const t4_op *op, int64_t number)
 {
-    const t4_target target = {.sms = T4_SMS};
-    t4_error error;
     t4_case test;
-    t4_results results;
-    ASSERT_OK(t4_case_generate(op, &target, T4_CASES_FULL, 1, number, &test, &error));
-    ASSERT_OK(t4_case_run_twin(op, &test, &target, &results, &error));
+    t4_results results =
+        twin_of(op, number / op->format_count, (int)(number % op->format_count), &test);
     const uint16_t *y = results.buffers[T4_BUFFER_Y];
     int64_t count = (int64_t)test.buffers[T4_BUFFER_Y].size / 2, infinite = 0, at = 0;
     int64_t width = count / ((t4_layer_case *)test.state)->options.m;
@@ -88,8 +91,41 @@ START_TEST(lone_rows_put_one_output_past_each_end)
 }
 END_TEST
 
+START_TEST(brink_outputs_just_escape_underflow)
+{
+    /* Each round once, on the regimes and decoders in turn. */
+    for (int64_t round = T4_BACKWARD_BRINK_ROUND; round < T4_BACKWARD_ROUNDS; round++) {
+        t4_case test;
+        t4_results results =
+            twin_of(&t4_op_matmul_backward_input, 4 * round + (round + _i) % 4, _i, &test);
+        const uint16_t *y = results.buffers[T4_BUFFER_Y];
+        int64_t k = ((t4_layer_case *)test.state)->weights.k;
+        ck_assert_msg((y[k - 1] & 0x7fff) == 1 && y[k] == 0, "%s", test.label);
+        ck_assert_uint_eq(*(const uint32_t *)results.buffers[T4_BUFFER_FLAGS], 0);
+        t4_case_free(&test);
+    }
+}
+END_TEST
+
+START_TEST(planted_biases_reach_norm_gate_ups_output)
+{
+    enum {
+        PAST_ENDS_IN_BF16 = 4 * (8 * 11 + 7)
+    };
+    t4_case test;
+    t4_results results = twin_of(&t4_op_norm_gate_up, PAST_ENDS_IN_BF16 + _i, 0, &test);
+    const uint16_t *y = results.buffers[test.buffer_count - 1],
+                   expected[] = {0x3f82, 0x7fff, 0x3f80, 0x3f81, 0x7f80};
+    for (int i = 0; i < 5; i++)
+        ck_assert_uint_eq(y[i] & 0x7fff, expected[i]);
+    t4_case_free(&test);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, brink_outputs_just_escape_underflow, 0, T4_FORMAT_COUNT);
+    tcase_add_loop_test(tests, planted_biases_reach_norm_gate_ups_output, 0, 4);
     tcase_add_test(tests, lone_rows_put_one_output_past_each_end);
     tcase_add_test(tests, matmul_themes_raise_their_flags_and_no_others);
     tcase_add_test(tests, dequant_layers_are_scaled_to_one_end);
