@@ -15,7 +15,7 @@ constexpr int ROUND_STEPS = Format::LIGHT ? Shape::ROUND : 1;
 /* A loop has fetch(set, step) and multiply(set, step). Its arrive(set) returns 0 once that set's
  * loads are done, in a way that the compiler cannot see through. One that CLEARS has clear(set),
  * which only shows ptxas that the set's old values are dead, and so frees their registers as they
- * are used. A chain that MAY_BE_EMPTY can start beyond the last step. */
+ * are used. Only one that MAY_BE_EMPTY can be given no round at all. */
 template <class Loop>
 DEVICE bool run_round(Loop &loop, int set, u32 &step, u32 end)
 {
@@ -42,7 +42,7 @@ DEVICE void run_chain(Loop &loop, const Work &work, Meanwhile meanwhile)
 {
     u32 step = work.first_step;
     /* A chain beyond the last step is empty, and loads the first round only to avoid a branch. */
-    loop.fetch(0, Loop::MAY_BE_EMPTY && step >= work.end_step ? 0 : step);
+    loop.fetch(0, step < work.end_step ? step : 0);
     meanwhile();
     if (Loop::MAY_BE_EMPTY && step >= work.loop_end)
         return;
