@@ -86,7 +86,9 @@ template <class Format, class Shape>
 struct Mma : MmaSums<Shape> {
     static constexpr bool NORMALISED = true, HAS_BIAS = true, WHOLE_QUADS = false,
                           ONE_EXPONENT = Format::PRESCALED, SHORT_OF_REGISTERS = Shape::ROWS > 32,
-                          MAY_BE_EMPTY = !Shape::WAYS, CLEARS = true;
+                          MAY_BE_EMPTY = !Shape::WAYS;
+    /* These tilings have 128 registers a thread, and the others more than they need. */
+    static constexpr bool CLEARS = Shape::ROWS <= 16 || Shape::WAYS == 1;
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>;
 
     const t4_matmul_params &p;
