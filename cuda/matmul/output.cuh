@@ -25,8 +25,9 @@ DEVICE void raise_flags(u64 address, u32 flags)
 template <bool Bf16, bool F32>
 struct OutputOf {
     const t4_output_params &to;
-    u32 largest = 0;    /* of the magnitudes' bit patterns */
-    u32 smallest = ~0u; /* of those less one, so that zero counts as the largest */
+    /* The greatest pattern with its sign shifted out, and the greatest of those negated, which is
+     * the least that is not zero. */
+    u32 largest = 0, least_negated = 0;
 
     /* Stores the first `valid` values from element `index` on; all at once if `aligned`. */
     template <int Count>
@@ -70,8 +71,9 @@ struct OutputOf {
         bool f16 = to.dtype == T4_KERNEL_F16, bf16 = is_bf16();
         u32 overflows_from = f16 ? 0x477ff000 : bf16 ? 0x7f7f8000 : 0x7f800000;
         u32 underflows_to = f16 ? 0x33000000 : bf16 ? 0x00008000 : 0;
-        raise_flags(to.flags, known_flags | (largest >= overflows_from ? T4_FLAG_NOT_FINITE : 0) |
-                                  (smallest < underflows_to ? T4_FLAG_OUTPUT_UNDERFLOW : 0));
+        raise_flags(to.flags,
+                    known_flags | (largest >= 2 * overflows_from ? T4_FLAG_NOT_FINITE : 0) |
+                        (least_negated > ~(2 * underflows_to) ? T4_FLAG_OUTPUT_UNDERFLOW : 0));
     }
 
     DEVICE bool is_bf16() const
@@ -81,9 +83,9 @@ struct OutputOf {
 
     DEVICE void note(float value)
     {
-        u32 magnitude = as_bits(value) & 0x7fffffff;
+        u32 magnitude = as_bits(value) << 1;
         largest = larger(largest, magnitude);
-        smallest = smaller(smallest, magnitude - 1);
+        least_negated = larger(least_negated, -magnitude);
     }
 
     template <int Count>

@@ -64,15 +64,36 @@ static void aim_ragged(int64_t turn, const struct regime *regime, t4_draws *draw
     state->options.y_dtype = (t4_dtype)(turn % 3);
 }
 
-/* Every output is zero, or the least that does not underflow f16, so no flag may be raised. The
- * turn counts through the endings: dY's type, a ragged K, and a split sum. */
-static t4_status generate_brink(const t4_case_request *request, int64_t turn, t4_case *test,
+/* On weights of 2^-24, every output is zero or the least that does not underflow f16. */
+static void aim_at_brink(const t4_buffer *dy, int64_t m, int64_t n)
+{
+    for (int64_t row = 0; row < m; row += 2) {
+        t4_ref_store(dy->data, dy->dtype, row * n, 0x1p-1f);
+        t4_ref_store(dy->data, dy->dtype, row * n + 1, 0x1p-24f);
+    }
+}
+
+/* On weights of 2^-24, even rows tie down to a zero of either sign, and odd ones up to 2^-148. */
+static void aim_to_vanish(t4_draws *draws, const t4_buffer *dy, int64_t m, int64_t n)
+{
+    for (int64_t row = 0; row < m; row++)
+        t4_ref_store(dy->data, dy->dtype, row * n,
+                     (row % 2 ? 0x3p-126f : 0x1p-126f) * (t4_draw_bits(draws, 1) ? 1.0f : -1.0f));
+}
+
+/* Layers whose weights are all alike, so that dY chooses the outputs. The turn counts through the
+ * endings: dY's type, a ragged K, and a split sum. */
+static t4_status generate_level(const t4_case_request *request, int64_t round, t4_case *test,
                                 t4_error *error)
 {
     t4_layer_case *state;
     T4_TRY(t4_layer_case_begin(test, &state, error));
-    state->options = (t4_matmul_options){.m = regimes[request->index % T4_BACKWARD_REGIMES].high,
-                                         .x_dtype = turn % 2 ? T4_F32 : T4_F16};
+    int64_t turn = (round - T4_BACKWARD_BRINK_ROUND) % 8,
+            m = regimes[request->index % T4_BACKWARD_REGIMES].high;
+    bool vanishes = round >= T4_BACKWARD_VANISHING_ROUND;
+    t4_dtype dtype = turn % 2 ? T4_F32 : vanishes ? T4_BF16 : T4_F16;
+    state->options =
+        (t4_matmul_options){.m = m, .x_dtype = dtype, .y_dtype = vanishes ? T4_F32 : T4_F16};
     t4_layer_recipe recipe = {(t4_format)request->format,
                               turn / 4 ? T4_SPLIT_INPUTS : 64,
                               32 - turn / 2 % 2,
@@ -84,13 +105,13 @@ static t4_status generate_brink(const t4_case_request *request, int64_t turn, t4
     T4_TRY(t4_layer_case_add_buffers(test, T4_LAYER_BACKWARD, error));
     const t4_buffer *dy = &test->buffers[T4_BUFFER_X];
     memset(dy->data, 0, dy->size);
-    for (int64_t row = 0; row < state->options.m; row += 2) {
-        t4_ref_store(dy->data, dy->dtype, row * recipe.n, 0x1p-1f);
-        t4_ref_store(dy->data, dy->dtype, row * recipe.n + 1, 0x1p-24f);
-    }
+    if (vanishes)
+        aim_to_vanish(request->draws, dy, m, recipe.n);
+    else
+        aim_at_brink(dy, m, recipe.n);
     size_t used = strlen(test->label);
-    snprintf(test->label + used, sizeof test->label - used, " m=%" PRId64 " dy=%s brink",
-             state->options.m, t4_dtype_name(dy->dtype));
+    snprintf(test->label + used, sizeof test->label - used, " m=%" PRId64 " dy=%s %s", m,
+             t4_dtype_name(dtype), vanishes ? "vanishing" : "brink");
     return T4_OK;
 }
 
@@ -132,7 +153,7 @@ t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *te
         return t4_generate_lone_case(request, &lone, test, error);
     }
     if (request->size == T4_CASES_FULL && round >= T4_BACKWARD_BRINK_ROUND)
-        return generate_brink(request, round - T4_BACKWARD_BRINK_ROUND, test, error);
+        return generate_level(request, round, test, error);
     T4_TRY(t4_layer_case_begin(test, &state, error));
     t4_matmul_options *options = &state->options;
     const struct regime *regime = &regimes[request->index % T4_BACKWARD_REGIMES];

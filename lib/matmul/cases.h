@@ -10,8 +10,9 @@ enum {
     T4_SPLIT_INPUTS = 2048, /* from here a narrow product splits its sum, once more for each 1024 */
     T4_MATMUL_ROUNDS = 54,  /* full cases for each regime and decoder */
     T4_BACKWARD_REGIMES = 2,
-    T4_BACKWARD_BRINK_ROUND = 30, /* and those after it */
-    T4_BACKWARD_ROUNDS = T4_BACKWARD_BRINK_ROUND + 8,
+    T4_BACKWARD_BRINK_ROUND = 30, /* the first of each kind */
+    T4_BACKWARD_VANISHING_ROUND = T4_BACKWARD_BRINK_ROUND + 8,
+    T4_BACKWARD_ROUNDS = T4_BACKWARD_VANISHING_ROUND + 8,
     T4_BACKWARD_LONE_ROUNDS = 24,
     /* The full cases: the rounds, then those of lone_cases.h for each prefill kernel. */
     T4_WHOLE_PASS_CASES = T4_DECODERS * T4_WHOLE_PASS_PLACES,

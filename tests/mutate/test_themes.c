@@ -94,7 +94,7 @@ END_TEST
 START_TEST(brink_outputs_just_escape_underflow)
 {
     /* Each round once, on the regimes and decoders in turn. */
-    for (int64_t round = T4_BACKWARD_BRINK_ROUND; round < T4_BACKWARD_ROUNDS; round++) {
+    for (int64_t round = T4_BACKWARD_BRINK_ROUND; round < T4_BACKWARD_VANISHING_ROUND; round++) {
         t4_case test;
         t4_results results =
             twin_of(&t4_op_matmul_backward_input, 4 * round + (round + _i) % 4, _i, &test);
@@ -104,6 +104,20 @@ START_TEST(brink_outputs_just_escape_underflow)
         ck_assert_uint_eq(*(const uint32_t *)results.buffers[T4_BUFFER_FLAGS], 0);
         t4_case_free(&test);
     }
+}
+END_TEST
+
+START_TEST(vanishing_outputs_are_f32s_least)
+{
+    t4_case test;
+    t4_results results =
+        twin_of(&t4_op_matmul_backward_input, 4 * (T4_BACKWARD_VANISHING_ROUND + _i) + _i % 4,
+                T4_FORMAT_U4, &test);
+    const uint32_t *y = results.buffers[T4_BUFFER_Y];
+    int64_t k = ((t4_layer_case *)test.state)->weights.k;
+    ck_assert_msg((y[0] & INT32_MAX) == 0 && (y[k] & INT32_MAX) == 2, "%s %x %x", test.label, y[0],
+                  y[k]);
+    t4_case_free(&test);
 }
 END_TEST
 
@@ -126,6 +140,7 @@ void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, brink_outputs_just_escape_underflow, 0, T4_FORMAT_COUNT);
     tcase_add_loop_test(tests, planted_biases_reach_norm_gate_ups_output, 0, 4);
+    tcase_add_loop_test(tests, vanishing_outputs_are_f32s_least, 0, 8);
     tcase_add_test(tests, lone_rows_put_one_output_past_each_end);
     tcase_add_test(tests, matmul_themes_raise_their_flags_and_no_others);
     tcase_add_test(tests, dequant_layers_are_scaled_to_one_end);
