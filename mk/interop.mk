@@ -14,10 +14,13 @@ deps-interop:
 		$(INTEROP_PYTHON) -m pip install -q --no-compile --no-cache-dir -r $(INTEROP_PINS) && \
 		cp $(INTEROP_PINS) $(INTEROP_VENV)/installed.txt; }
 
+# Without a bytecode cache, every process that a test starts compiles PyTorch's Python again.
+WITH_BYTECODE = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abspath $(BUILD))/pycache
+
 $(BUILD)/interop.log $(BUILD)/python.log: $(BUILD)/%.log: all FORCE
 	@cmp -s $(INTEROP_PINS) $(INTEROP_VENV)/installed.txt || { \
 		echo 'error: $(INTEROP_VENV) lacks the pinned packages - run `make deps-interop`' >&2; exit 2; }
-	@PYTHONPATH=$(CURDIR)/python tools/tally step $@ \
+	@$(WITH_BYTECODE) PYTHONPATH=$(CURDIR)/python tools/tally step $@ \
 		$(INTEROP_PYTHON) -m pytest -q --tb=short -p no:cacheprovider tests/$*
 
 check-interop: $(BUILD)/interop.log $(BUILD)/python.log
