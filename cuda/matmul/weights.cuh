@@ -1,7 +1,9 @@
 /* Loading a lane's share of a step, and decoding it for either path. */
 #pragma once
 
-#include "cuda/matmul/decoders.cuh"
+#include "cuda/matmul/decoders/grouped.cuh"
+#include "cuda/matmul/decoders/k_quants.cuh"
+#include "cuda/matmul/decoders/table.cuh"
 
 /* One step of one tile, in a lane's registers. */
 template <class Format>

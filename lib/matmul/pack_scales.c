@@ -1,4 +1,4 @@
-/* Laying out scales, zeros and tables as cuda/matmul/decoders.cuh reads them. */
+/* Laying out scales, zeros and tables as cuda/matmul/decoders reads them. */
 #include <math.h>
 
 #include "base/util.h"
