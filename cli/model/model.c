@@ -31,16 +31,17 @@ t4_status cli_model_print_json(json_t *object, t4_error *error)
 
 int cli_model(int argc, char **argv)
 {
-    static const char *const names[] = {"vram",     "time",    "occupancy",
+    static const char *const names[] = {"vram",     "time",    "launch", "occupancy",
                                         "roofline", "predict", "check"};
-    static int (*const commands[])(int, char **) = {cli_model_vram,      cli_model_time,
-                                                    cli_model_occupancy, cli_model_roofline,
-                                                    cli_model_predict,   cli_model_check};
+    static int (*const commands[])(int, char **) = {
+        cli_model_vram,     cli_model_time,    cli_model_launch, cli_model_occupancy,
+        cli_model_roofline, cli_model_predict, cli_model_check};
     int count = cli_parse(
-        &(cli_syntax){"t4 model vram|time|occupancy|roofline|predict|check ...",
-                      "Analytic models, which need no GPU. Each takes --help.\n\n"
+        &(cli_syntax){"t4 model vram|time|launch|occupancy|roofline|predict|check ...",
+                      "Models, which need no GPU. Each takes --help.\n\n"
                       "  vram       will a model fit, for inference or fine-tuning?\n"
                       "  time       how long does an operation or a model's step take, and why?\n"
+                      "  launch     what does a matmul's machine code cost a T4?\n"
                       "  occupancy  how many blocks does an SM hold?\n"
                       "  roofline   draw kernels under a card's roofs\n"
                       "  predict    predict the rows of a CSV file\n"

@@ -14,6 +14,7 @@
 
 int cli_model_vram(int argc, char **argv);
 int cli_model_time(int argc, char **argv);
+int cli_model_launch(int argc, char **argv);
 int cli_model_occupancy(int argc, char **argv);
 int cli_model_roofline(int argc, char **argv);
 int cli_model_predict(int argc, char **argv);

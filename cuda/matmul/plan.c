@@ -116,6 +116,11 @@ t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_op
     return grid;
 }
 
+double t4_matmul_fill(const t4_matmul_grid *grid)
+{
+    return (double)grid->items / (double)t4_round_up(grid->items, grid->resident_blocks);
+}
+
 t4_packed t4_place_packing(const t4_packing *packing, t4_address base)
 {
     t4_packed w = packing->layout;

@@ -61,6 +61,9 @@ t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_op
                                    const t4_target *target, const t4_tiling *tiling, int k_slices,
                                    int64_t chain_steps);
 
+/* The share of the resident blocks' time that has work. */
+double t4_matmul_fill(const t4_matmul_grid *grid);
+
 t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *options,
                          const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
                          const t4_workspace *workspace, t4_plan *plan, t4_error *error);

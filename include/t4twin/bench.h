@@ -2,10 +2,11 @@
 #ifndef T4TWIN_BENCH_H
 #define T4TWIN_BENCH_H
 
-#include "t4twin/device.h"
+#include "t4twin/matmul.h"
 
 enum {
-    T4_MAX_SAMPLES = 101
+    T4_MAX_SAMPLES = 101,
+    T4_REPLAY_MAX_SIZE = 1 << 18
 };
 
 /* Microseconds a call. */
@@ -56,6 +57,21 @@ typedef void t4_probe_callback(void *context, const char *name, double value);
 
 T4_API t4_status t4_probe(t4_device *device, t4_probe_callback *callback, void *context,
                           t4_error *error);
+
+/* A matmul's main launch, modelled for a T4 as docs/machine-code.md describes. */
+typedef struct t4_replayed {
+    const char *kernel;
+    double fill;       /* the share of the SMs' places for blocks that has work */
+    const char *limit; /* the busiest pipe */
+    /* At a clock so low that memory keeps up; and the clock at which so many cycles consume the
+     * packed layer at 270 GB/s. */
+    double cycles, streaming_mhz;
+    double sustained_us, sustained_mhz, joules; /* when it is repeated without pause, at 70 W */
+} t4_replayed;
+
+/* On a generated layer of this format, N and K. It needs no GPU, but a library built with ptxas. */
+T4_API t4_status t4_replay_matmul(const t4_layer_size *size, const t4_matmul_options *options,
+                                  t4_replayed *replayed, t4_error *error);
 
 /* The commit that the library was built from, or "unknown". */
 T4_API const char *t4_commit(void);

@@ -31,6 +31,7 @@ typedef struct t4_device_options {
     /* emu: warp instructions that a launch may run; 0 for 2^40, which any real layer stays under.
      */
     uint64_t instruction_budget;
+    uint32_t clock_mhz; /* sass, with `count`: the modelled clock; 0 for 1590 */
 } t4_device_options;
 
 typedef struct t4_device_info {

@@ -49,7 +49,8 @@ static t4_status open_emu(t4_device *device, const t4_device_options *options, t
                                   .unchecked = options->unchecked,
                                   .count = options->count,
                                   .schedule_seed = options->schedule_seed,
-                                  .instruction_budget = budget};
+                                  .instruction_budget = budget,
+                                  .clock_mhz = options->clock_mhz};
     return t4_emu_create(&emu_options, &state->emu, error);
 }
 
