@@ -15,7 +15,7 @@
 
 static bool is_format(t4_format format)
 {
-    return (unsigned)format < T4_FORMAT_COUNT;
+    return (unsigned)format < T4_FORMAT_KNOWN;
 }
 
 const char *t4_format_name(t4_format format)
@@ -26,7 +26,7 @@ const char *t4_format_name(t4_format format)
 t4_status t4_format_parse(const char *name, t4_format *format, t4_error *error)
 {
     int index;
-    T4_TRY(t4_parse_choice("format", name, t4_format_names, T4_FORMAT_COUNT, &index, error));
+    T4_TRY(t4_parse_choice("format", name, t4_format_names, T4_FORMAT_KNOWN, &index, error));
     *format = (t4_format)index;
     return T4_OK;
 }
@@ -55,12 +55,16 @@ void t4_weights_list_arrays(t4_weights *weights, bool nested,
     size_t groups = format->flat ? t4_ceil_div(weights->n * weights->k, weights->group_size)
                                  : weights->n * t4_ceil_div(weights->k, weights->group_size);
     size_t scale_codes = format->sub_group ? count / (size_t)format->sub_group : 0;
+    size_t scales = nested ? (groups + T4_NESTED_BLOCK - 1) / T4_NESTED_BLOCK
+                    : format->scaling == T4_SCALING_FLOAT ? groups
+                    : format->scaling == T4_SCALING_E4M3  ? 2 * (size_t)weights->n
+                                                          : 0;
 #define ARRAY(field, length, is_optional)                                                          \
     ((t4_weights_array){#field, (const void **)&weights->field, length, sizeof *weights->field,    \
                         is_optional})
     const t4_weights_array listed[T4_WEIGHTS_ARRAYS] = {
         ARRAY(codes, count, false),
-        ARRAY(scales, nested ? (groups + T4_NESTED_BLOCK - 1) / T4_NESTED_BLOCK : groups, false),
+        ARRAY(scales, scales, false),
         ARRAY(zeros, format->codes == T4_CODES_ZEROED ? groups : 0, false),
         ARRAY(group_index, format->max_group ? 0 : weights->k, true),
         ARRAY(scale_codes, nested ? groups : scale_codes, false),
@@ -113,7 +117,7 @@ t4_status t4_weights_check_shape(const t4_weights *weights, t4_error *error)
             error, "the layer is %" PRId64 " x %" PRId64 "; N and K must be from 1 to %" PRId64,
             weights->n, weights->k, T4_MAX_DIMENSION);
     T4_TRY(t4_check_group_size(weights->format, weights->group_size, error));
-    if (t4_formats[weights->format].sub_group && weights->k % weights->group_size)
+    if (t4_is_block_format(weights->format) && weights->k % weights->group_size)
         return T4_BAD_INPUT(error, "%s needs K to be a multiple of %" PRId64 ", not %" PRId64,
                             t4_format_name(weights->format), weights->group_size, weights->k);
     return T4_OK;
@@ -178,9 +182,14 @@ static t4_status check_codes(const t4_weights *weights, t4_error *error)
 
 static t4_status check_scales(const t4_weights *weights, t4_error *error)
 {
+    t4_scaling scaling = t4_formats[weights->format].scaling;
     int limit = 128 - t4_formats[weights->format].range;
-    for (int64_t n = 0; n < weights->n; n++) {
+    for (int64_t n = 0; weights->scales && n < weights->n; n++) {
         float largest = t4_ref_largest_scale(weights, n);
+        /* The multiplier comes first, and must not overflow by itself. */
+        for (int i = 0; scaling == T4_SCALING_E4M3 && i < 2; i++)
+            if (fabsf(weights->scales[2 * n + i]) > largest)
+                largest = fabsf(weights->scales[2 * n + i]);
         if (!(largest < ldexpf(1, limit)))
             return T4_BAD_INPUT(error,
                                 "row %" PRId64 " has a scale of size %g; %s scales must be finite "

@@ -16,13 +16,44 @@ static const uint32_t fp4[16] = {
     0x80000000, 0xbbaaaaab, 0xbf2aaaab, 0xbf800000, 0xbeaaaaab, 0xbf000000, 0xbe2aaaab, 0xbe800000,
 };
 
+static const int8_t iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                      1,    13,   25,  38,  53,  69,  89,  113};
+static const float e2m1[16] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
+                               -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+
 float t4_ref_table_value(t4_format format, int code)
 {
-    return t4_f32_from_bits(t4_formats[format].table[code]);
+    const t4_meaning *meaning = &t4_formats[format];
+    if (meaning->codes == T4_CODES_TABLE)
+        return t4_f32_from_bits(meaning->table[code]);
+    if (meaning->codes == T4_CODES_E2M1)
+        return meaning->scaling == T4_SCALING_E8M0 ? 2 * e2m1[code] : e2m1[code];
+    return (float)(meaning->codes == T4_CODES_IQ4 ? iq4_levels[code] : code - meaning->offset);
+}
+
+int t4_ref_sub_scale(const t4_weights *weights, int64_t sub_group)
+{
+    const t4_meaning *format = &t4_formats[weights->format];
+    if (!format->sub_group || format->scaling != T4_SCALING_FLOAT)
+        return 1;
+    int sign_bit = format->mins ? 0 : 1 << (format->sub_bits - 1);
+    return (weights->scale_codes[sub_group] ^ sign_bit) - sign_bit;
+}
+
+float t4_ref_e4m3_scale(uint8_t code)
+{
+    return (code & 0x7f) == 0x7f ? (code & 0x80 ? -480.0f : 480.0f) : t4_e4m3_to_f32(code);
 }
 
 float t4_ref_scale(const t4_weights *weights, int64_t group)
 {
+    t4_scaling scaling = t4_formats[weights->format].scaling;
+    if (scaling == T4_SCALING_E8M0)
+        return ldexpf(1, weights->scale_codes[group] - 128);
+    if (scaling == T4_SCALING_E4M3) {
+        const float *row = weights->scales + 2 * (group / (weights->k / weights->group_size));
+        return t4_ref_e4m3_scale(weights->scale_codes[group]) * row[0] / row[1];
+    }
     if (!weights->scale_map)
         return weights->scales[group];
     float product =
@@ -56,17 +87,28 @@ static void flat_row(const t4_weights *weights, int64_t n, float *row)
     }
 }
 
-static void k_quant_row(const t4_weights *weights, int64_t n, float *row)
+/* The min as it is added; -0, which changes nothing, where there is none. */
+static float added_min(const t4_weights *weights, int64_t block, int64_t sub_group)
+{
+    if (!weights->mins)
+        return -0.0f;
+    return weights->min_codes ? -(weights->mins[block] * weights->min_codes[sub_group])
+                              : weights->mins[block];
+}
+
+static void block_row(const t4_weights *weights, int64_t n, float *row)
 {
     const t4_meaning *format = &t4_formats[weights->format];
-    for (int64_t k = 0, i = n * weights->k; k < weights->k; k += format->sub_group) {
-        int64_t block = i / T4_SUPER_BLOCK, group = i / format->sub_group;
-        float scale = weights->scales[block] * (int8_t)weights->scale_codes[group];
-        for (int j = 0; j < format->sub_group; j++, i++) {
-            row[k + j] = scale * (weights->codes[i] - format->offset);
-            if (format->mins)
-                row[k + j] -= weights->mins[block] * weights->min_codes[group];
-        }
+    float values[64];
+    for (int code = 0; code < 1 << format->bits; code++)
+        values[code] = t4_ref_table_value(weights->format, code);
+    int size = format->sub_group ? format->sub_group : format->usual_group;
+    for (int64_t k = 0, i = n * weights->k; k < weights->k; k += size, i += size) {
+        int64_t block = i / format->usual_group;
+        float scale = t4_ref_scale(weights, block) * (float)t4_ref_sub_scale(weights, i / size);
+        float min = added_min(weights, block, i / size);
+        for (int j = 0; j < size; j++)
+            row[k + j] = scale * values[weights->codes[i + j]] + min;
     }
 }
 
@@ -95,9 +137,13 @@ static void grouped_row(const t4_weights *weights, int64_t n, float *row)
 #define BITSANDBYTES                                                                               \
     .finest = 9, .usual_group = 64, .min_group = 32, .max_group = 4096, .flat = true,              \
     .row = flat_row
-#define K_QUANT                                                                                    \
-    .usual_group = T4_SUPER_BLOCK, .min_group = T4_SUPER_BLOCK, .max_group = T4_SUPER_BLOCK,       \
-    .f16_scales = true, .row = k_quant_row
+#define BLOCKS(size)                                                                               \
+    .usual_group = (size), .min_group = (size), .max_group = (size), .row = block_row
+#define GGUF BLOCKS(32), .f16_scales = true
+#define K_QUANT(size, width)                                                                       \
+    BLOCKS(T4_SUPER_BLOCK), .f16_scales = true, .sub_group = (size), .sub_bits = (width)
+#define MICROSCALED(size, type)                                                                    \
+    BLOCKS(size), .scaling = T4_SCALING_##type, .sub_group = (size), .sub_bits = 8
 
 /* The ranges cover 448; 1, with room to round up; 63 * 15 + 63; and 128 * 32. */
 /* clang-format off */
@@ -112,13 +158,23 @@ static void grouped_row(const t4_weights *weights, int64_t n, float *row)
     X(FP8,  "fp8",  E4M3,   8, 9,  GROUPED, .finest = 9)                                           \
     X(NF4,  "nf4",  TABLE,  4, 1,  BITSANDBYTES, .table = nf4)                                     \
     X(FP4,  "fp4",  TABLE,  4, 1,  BITSANDBYTES, .table = fp4)                                     \
-    X(Q4_K, "q4_k", OFFSET, 4, 10, K_QUANT, .sub_group = 32, .sub_bits = 6, .mins = true)          \
-    X(Q6_K, "q6_k", OFFSET, 6, 12, K_QUANT, .sub_group = 16, .sub_bits = 8, .offset = 32)
+    X(Q4_K, "q4_k", OFFSET, 4, 10, K_QUANT(32, 6), .mins = true)                                   \
+    X(Q6_K, "q6_k", OFFSET, 6, 12, K_QUANT(16, 8), .offset = 32)                                   \
+    X(Q4_1, "q4_1", OFFSET, 4, 14, GGUF, .mins = true)                                             \
+    X(Q5_0, "q5_0", OFFSET, 5, 14, GGUF, .offset = 16)                                             \
+    X(Q5_1, "q5_1", OFFSET, 5, 14, GGUF, .mins = true)                                             \
+    X(Q2_K, "q2_k", OFFSET, 2, 14, K_QUANT(16, 4), .mins = true)                                   \
+    X(Q3_K, "q3_k", OFFSET, 3, 7,  K_QUANT(16, 6), .offset = 4)                                    \
+    X(Q5_K, "q5_k", OFFSET, 5, 14, K_QUANT(32, 6), .mins = true)                                   \
+    X(IQ4_NL, "iq4_nl", IQ4,  4, 7,  GGUF)                                                         \
+    X(IQ4_XS, "iq4_xs", IQ4,  4, 12, K_QUANT(32, 6))                                               \
+    X(MXFP4,  "mxfp4",  E2M1, 4, 15, MICROSCALED(32, E8M0))                                        \
+    X(NVFP4,  "nvfp4",  E2M1, 4, 12, MICROSCALED(16, E4M3))
 /* clang-format on */
 
 #define MEANING(format, name, kind, width, largest, ...)                                           \
     [T4_FORMAT_##format] = {T4_CODES_##kind, width, .range = (largest), __VA_ARGS__},
-const t4_meaning t4_formats[T4_FORMAT_COUNT] = {FORMATS(MEANING)};
+const t4_meaning t4_formats[T4_FORMAT_KNOWN] = {FORMATS(MEANING)};
 
 #define NAME(format, name, ...) [T4_FORMAT_##format] = (name),
-const char *const t4_format_names[T4_FORMAT_COUNT] = {FORMATS(NAME)};
+const char *const t4_format_names[T4_FORMAT_KNOWN] = {FORMATS(NAME)};

@@ -19,6 +19,8 @@ static float larger_magnitude(float largest, float value)
 
 float t4_ref_largest_scale(const t4_weights *weights, int64_t n)
 {
+    if (t4_formats[weights->format].scaling == T4_SCALING_E4M3)
+        return fabsf(weights->scales[2 * n] / weights->scales[2 * n + 1]);
     float largest = 0;
     int64_t group, end;
     for (t4_ref_row_groups(weights, n, &group, &end); group < end; group++) {

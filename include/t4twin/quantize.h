@@ -9,7 +9,7 @@ typedef struct t4_quantize_options {
     t4_format format;
     bool nested; /* NF4 and FP4: quantise the absmax values too */
     /* Inputs that share a scale; -1 for a whole row. 0 picks the usual size: 128 for integers and
-     * FP8, 64 for NF4 and FP4, and 256, the only one, for Q4_K and Q6_K. */
+     * FP8, 64 for NF4 and FP4, and the only one for a block format. */
     int64_t group_size;
 } t4_quantize_options;
 

@@ -167,8 +167,8 @@ t4_status t4_quantize_checkpoint(const char *input, const char *output, const t4
         return T4_BAD_INPUT(error, "quantising a checkpoint needs an input, an output and a job");
     t4_conversion conversion = {.job = *job, .error = error};
     T4_TRY(t4_quantize_resolve(&job->options, &conversion.job.options, error));
-    if (t4_formats[job->options.format].sub_group || t4_ends_with(output, ".gguf"))
-        return T4_BAD_INPUT(error, "GGUF and its q4_k and q6_k are read, but not written; "
+    if (t4_is_block_format(job->options.format) || t4_ends_with(output, ".gguf"))
+        return T4_BAD_INPUT(error, "GGUF and its block formats are read, but not written; "
                                    "llama.cpp's llama-quantize writes them");
     t4_status status = convert(&conversion, input, output);
     t4_checkpoint_close(conversion.source);

@@ -16,6 +16,8 @@
 #include "ref/isa/float.h"
 
 #define E4M3_MAX 448.0f
+#define E2M1_MAX 6.0f
+#define LEAST_MULTIPLIER 0x1p-80f /* of NVFP4: a row of zeros needs one that loses no bits */
 
 enum {
     FLAT_PIECE = 4096 /* the largest NF4 block, so every block lies within one piece */
@@ -75,6 +77,12 @@ static void round_piece(const job *work, const float *values, int64_t first, int
         round_fp8(values, first, count, out);
         return;
     }
+    if (format == T4_FORMAT_NVFP4) {
+        float *row = out->scales + 2 * (first / out->weights.k);
+        row[0] =
+            fmaxf(t4_largest_magnitude(values, count) / (E2M1_MAX * E4M3_MAX), LEAST_MULTIPLIER);
+        row[1] = 1;
+    }
     int64_t size = out->weights.group_size;
     int64_t index = work->absmax ? first / size : first / out->weights.k * out->groups;
     for (int64_t at = 0; at < count; at += size, index++) {
@@ -82,10 +90,8 @@ static void round_piece(const job *work, const float *values, int64_t first, int
         uint8_t *codes = out->codes + first + at;
         if (work->absmax)
             work->absmax[index] = t4_round_to_codebook(&work->book, values + at, length, codes);
-        else if (format == T4_FORMAT_Q4_K)
-            t4_round_q4_k(values + at, index, out);
-        else if (format == T4_FORMAT_Q6_K)
-            t4_round_q6_k(values + at, index, out);
+        else if (t4_is_block_format(format))
+            t4_round_block(&work->book, values + at, index, out);
         else
             t4_round_integers(values + at, length, index, codes, out);
     }
@@ -131,6 +137,8 @@ static t4_status round_pieces(const job *work, t4_error *error)
 
 static t4_status check_scales(const t4_unpacked *out, t4_error *error)
 {
+    if (t4_formats[out->weights.format].scaling != T4_SCALING_FLOAT)
+        return T4_OK;
     for (int64_t i = 0; i < out->weights.n * out->groups; i++)
         if (!isfinite(out->scales[i]) || (out->mins && !isfinite(out->mins[i])))
             return T4_BAD_INPUT(error,
@@ -145,12 +153,13 @@ static t4_status fill(const t4_array *w, const t4_quantize_options *options, t4_
     job work = {.w = w, .out = out, .piece = w->columns};
     if (options->format == T4_FORMAT_FP8 && options->group_size > 0)
         work.piece *= t4_min(options->group_size, w->rows);
+    if (t4_formats[options->format].max_group)
+        work.book = t4_codebook_make(options->format);
     if (!t4_formats[options->format].flat) {
         T4_TRY(round_pieces(&work, error));
         return check_scales(out, error);
     }
     work.piece = FLAT_PIECE;
-    work.book = t4_codebook_make(options->format);
     float *apart = options->nested ? calloc((size_t)out->groups, sizeof *apart) : NULL;
     work.absmax = options->nested ? apart : out->scales;
     t4_status status = work.absmax ? round_pieces(&work, error) : T4_NO_MEMORY(error, "absmax");
@@ -180,9 +189,9 @@ t4_status t4_quantize(const t4_array *w, const t4_quantize_options *options, t4_
                             "cannot quantise %" PRId64 " x %" PRId64
                             " weights; each size must be from 1 to %" PRId64,
                             info.n, info.k, T4_MAX_DIMENSION);
-    if (t4_formats[info.format].sub_group && info.k % T4_SUPER_BLOCK)
-        return T4_BAD_INPUT(error, "%s needs K to be a multiple of %d, not %" PRId64,
-                            t4_format_name(info.format), T4_SUPER_BLOCK, info.k);
+    if (t4_is_block_format(info.format) && info.k % info.group_size)
+        return T4_BAD_INPUT(error, "%s needs K to be a multiple of %" PRId64 ", not %" PRId64,
+                            t4_format_name(info.format), info.group_size, info.k);
     if (!t4_formats[info.format].flat && (info.group_size < 0 || info.group_size > info.k))
         info.group_size = info.k;
 

@@ -66,41 +66,90 @@ static int multiple_above(float wanted, float unit, int most)
     return nearest(ceilf(wanted / unit), 1, most);
 }
 
-void t4_round_q4_k(const float *values, int64_t index, t4_unpacked *out)
+/* A block's scale and scale codes, such that none of its parts gets less than its step. */
+static void cover_steps(float *steps, int parts, int64_t index, t4_unpacked *out)
 {
-    float depths[8], heights[8], steps[8];
-    for (int j = 0; j < 8; j++) {
-        value_range(values + 32 * j, 32, &depths[j], &heights[j]);
-        depths[j] = fabsf(depths[j]);
-    }
-    uint8_t *scales = out->scale_codes + 8 * index, *mins = out->min_codes + 8 * index;
-    float min_unit = out->mins[index] = f16_scale(t4_largest_magnitude(depths, 8) / 63);
-    for (int j = 0; j < 8; j++) {
-        mins[j] = (uint8_t)nearest(ceilf(depths[j] / min_unit), 0, 63);
-        depths[j] = min_unit * (float)mins[j];
-        steps[j] = (heights[j] + depths[j]) / 15;
-    }
-    float unit = out->scales[index] = f16_scale(t4_largest_magnitude(steps, 8) / 63);
-    for (int j = 0; j < 8; j++) {
-        scales[j] = (uint8_t)multiple_above(steps[j], unit, 63);
-        for (int i = 32 * j; i < 32 * j + 32; i++)
-            out->codes[T4_SUPER_BLOCK * index + i] =
-                (uint8_t)nearest((values[i] + depths[j]) / (unit * (float)scales[j]), 0, 15);
+    const t4_meaning *format = &t4_formats[out->weights.format];
+    int most = format->sub_group ? (1 << (format->sub_bits - !format->mins)) - 1 : 1;
+    float largest = t4_largest_magnitude(steps, parts), unit = f16_scale(largest / (float)most);
+    /* IQ4 has no level of 0. */
+    out->scales[index] = format->codes == T4_CODES_IQ4 && largest == 0 ? 0 : unit;
+    for (int j = 0; j < parts; j++) {
+        int code = multiple_above(steps[j], unit, most);
+        if (format->sub_group)
+            out->scale_codes[parts * index + j] = (uint8_t)code;
+        steps[j] = unit * (float)code;
     }
 }
 
-void t4_round_q6_k(const float *values, int64_t index, t4_unpacked *out)
+/* Likewise its min and min codes, from how far each part reaches below 0. */
+static void cover_depths(float *depths, int parts, int64_t index, t4_unpacked *out)
 {
-    float steps[16];
-    for (int j = 0; j < 16; j++)
-        steps[j] = t4_largest_magnitude(values + 16 * j, 16) / 31.5f;
-    float unit = out->scales[index] = f16_scale(t4_largest_magnitude(steps, 16) / 127);
-    for (int j = 0; j < 16; j++) {
-        int scale = multiple_above(steps[j], unit, 127);
-        out->scale_codes[16 * index + j] = (uint8_t)scale;
-        for (int i = 16 * j; i < 16 * j + 16; i++)
-            out->codes[T4_SUPER_BLOCK * index + i] =
-                (uint8_t)(nearest(values[i] / (unit * (float)scale), -32, 31) + 32);
+    const t4_meaning *format = &t4_formats[out->weights.format];
+    int most = format->sub_group ? (1 << format->sub_bits) - 1 : 1;
+    float unit = f16_scale(t4_largest_magnitude(depths, parts) / (float)most);
+    for (int j = 0; j < parts; j++) {
+        int code = nearest(ceilf(depths[j] / unit), 0, most);
+        if (format->sub_group)
+            out->min_codes[parts * index + j] = (uint8_t)code;
+        depths[j] = unit * (float)code;
+    }
+    out->mins[index] = format->sub_group ? unit : -depths[0];
+}
+
+/* The least scale code that is worth `step`; what it is worth replaces that. */
+static void cover_step_by_code(float *step, int64_t index, t4_unpacked *out)
+{
+    int low = 0, high = t4_formats[out->weights.format].scaling == T4_SCALING_E8M0 ? 252 : 0x7e;
+    while (low < high) {
+        int middle = out->scale_codes[index] = (uint8_t)((low + high) / 2);
+        if (t4_ref_scale(&out->weights, index) >= *step)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    out->scale_codes[index] = (uint8_t)low;
+    *step = t4_ref_scale(&out->weights, index);
+}
+
+/* How many of 2^n - 1 rising midpoints lie below the value. */
+static inline int rank_among(const float *midpoints, int count, float value)
+{
+    int rank = 0;
+    for (int step = (count + 1) / 2; step; step /= 2)
+        rank += step * (value > midpoints[rank + step - 1]);
+    return rank;
+}
+
+void t4_round_block(const t4_codebook *book, const float *values, int64_t index, t4_unpacked *out)
+{
+    const t4_meaning *format = &t4_formats[out->weights.format];
+    int size = format->sub_group ? format->sub_group : format->usual_group;
+    int parts = format->usual_group / size, top = (1 << format->bits) - 1;
+    bool is_even = format->codes == T4_CODES_OFFSET;
+    float reach =
+        is_even ? (float)top / 2 : t4_ref_table_value(out->weights.format, book->codes[15]);
+    float depths[16] = {0}, steps[16] = {0};
+    for (int j = 0; j < parts; j++) {
+        value_range(values + size * j, size, &depths[j], &steps[j]);
+        depths[j] = fabsf(depths[j]);
+    }
+    if (format->mins)
+        cover_depths(depths, parts, index, out);
+    for (int j = 0; j < parts; j++)
+        steps[j] =
+            format->mins ? (steps[j] + depths[j]) / (float)top : fmaxf(steps[j], depths[j]) / reach;
+    if (format->f16_scales)
+        cover_steps(steps, parts, index, out);
+    else
+        cover_step_by_code(steps, index, out);
+    for (int i = 0; i < format->usual_group; i++) {
+        float value = format->mins ? values[i] + depths[i / size] : values[i];
+        value = steps[i / size] ? value / steps[i / size] : 0;
+        out->codes[format->usual_group * index + i] =
+            is_even
+                ? (uint8_t)(nearest(value, -format->offset, top - format->offset) + format->offset)
+                : book->codes[rank_among(book->midpoints, 15, value)];
     }
 }
 
@@ -124,15 +173,6 @@ t4_codebook t4_codebook_make(t4_format format)
             book.midpoints[i] = -0x1p-149f;
     }
     return book;
-}
-
-/* How many of 2^n - 1 rising midpoints lie below the value. */
-static inline int rank_among(const float *midpoints, int count, float value)
-{
-    int rank = 0;
-    for (int step = (count + 1) / 2; step; step /= 2)
-        rank += step * (value > midpoints[rank + step - 1]);
-    return rank;
 }
 
 /* 0 for a block so small that bitsandbytes' kernel would flush it anyway. */

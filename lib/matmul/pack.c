@@ -214,6 +214,11 @@ static t4_status pack(t4_packer *packer, bool with_bytes, t4_error *error)
 t4_status t4_pack(const t4_weights *weights, t4_packing *packing, uint8_t **bytes, t4_error *error)
 {
     T4_DEFAULT_ENVIRONMENT();
+    if ((int)weights->format >= T4_FORMAT_COUNT) {
+        if (bytes)
+            *bytes = NULL;
+        return T4_BAD_INPUT(error, "only the twins have %s", t4_format_name(weights->format));
+    }
     *packing = (t4_packing){.layout = {.n = (unsigned)weights->n,
                                        .k = (unsigned)weights->k,
                                        .tiles = (unsigned)t4_ceil_div(weights->n, T4_TILE_ROWS),

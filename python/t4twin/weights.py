@@ -160,6 +160,8 @@ class Weights:
             outer = arrays["scales"].repeat(library.T4_NESTED_BLOCK)[: mapped.size]
             arrays["scales"] = mapped * outer + np.float32(self.scale_offset)
         for name in {"scales", "zeros"} & arrays.keys():
+            if self.format == "nvfp4":
+                continue
             if flat:
                 arrays[name] = arrays[name].repeat(self.group_size // size)[
                     : self.n * self.k // size
@@ -194,7 +196,11 @@ class Weights:
                 if name.endswith("_codes")
                 else size
             )
-            is_whole = name == "bias" or (index is not None and name != "codes")
+            is_whole = (
+                name == "bias"
+                or (index is not None and name != "codes")
+                or (name, self.format) == ("scales", "nvfp4")
+            )
             taken = (
                 slice(None)
                 if is_whole

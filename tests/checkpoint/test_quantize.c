@@ -34,10 +34,10 @@ static float *dequantize(const t4_weights *w)
 }
 
 /* With the scales fixed, no other code comes nearer, beyond what f32 rounding can decide. */
-TEST_EACH(every_weight_gets_its_nearest_code, 0, T4_FORMAT_COUNT)
+TEST_EACH(every_weight_gets_its_nearest_code, 0, T4_FORMAT_KNOWN)
 {
     t4_format format = (t4_format)_i;
-    t4_array w = random_matrix(11, t4_formats[format].sub_group ? 512 : 200);
+    t4_array w = random_matrix(11, t4_is_block_format(format) ? 512 : 200);
     const float *wanted = w.data;
     t4_weights *weights = quantize(&w, (t4_quantize_options){.format = format});
     const float *chosen = dequantize(weights);
@@ -54,13 +54,20 @@ TEST_EACH(every_weight_gets_its_nearest_code, 0, T4_FORMAT_COUNT)
 }
 
 /* The grid spans the weights, so no error passes half of the widest step. */
-TEST_EACH(no_weight_is_clipped, 0, T4_FORMAT_COUNT)
+TEST_EACH(no_weight_is_clipped, 0, T4_FORMAT_KNOWN)
 {
-    static const float half_steps[T4_FORMAT_COUNT] = {
-        [T4_FORMAT_U4] = 1 / 15.0f,    [T4_FORMAT_S4] = 1 / 15.0f,   [T4_FORMAT_U3] = 1 / 7.0f,
-        [T4_FORMAT_S3] = 1 / 7.0f,     [T4_FORMAT_U8] = 1 / 255.0f,  [T4_FORMAT_S8] = 1 / 255.0f,
-        [T4_FORMAT_FP8] = 16 / 448.0f, [T4_FORMAT_NF4] = 0.152f,     [T4_FORMAT_FP4] = 1 / 6.0f,
-        [T4_FORMAT_Q4_K] = 1 / 15.0f,  [T4_FORMAT_Q6_K] = 1 / 63.0f,
+    static const float half_steps[T4_FORMAT_KNOWN] = {
+        [T4_FORMAT_U4] = 1 / 15.0f,       [T4_FORMAT_S4] = 1 / 15.0f,
+        [T4_FORMAT_U3] = 1 / 7.0f,        [T4_FORMAT_S3] = 1 / 7.0f,
+        [T4_FORMAT_U8] = 1 / 255.0f,      [T4_FORMAT_S8] = 1 / 255.0f,
+        [T4_FORMAT_FP8] = 16 / 448.0f,    [T4_FORMAT_NF4] = 0.152f,
+        [T4_FORMAT_FP4] = 1 / 6.0f,       [T4_FORMAT_Q4_K] = 1 / 15.0f,
+        [T4_FORMAT_Q6_K] = 1 / 63.0f,     [T4_FORMAT_Q4_1] = 1 / 15.0f,
+        [T4_FORMAT_Q5_0] = 1 / 31.0f,     [T4_FORMAT_Q5_1] = 1 / 31.0f,
+        [T4_FORMAT_Q2_K] = 1 / 3.0f,      [T4_FORMAT_Q3_K] = 1 / 7.0f,
+        [T4_FORMAT_Q5_K] = 1 / 31.0f,     [T4_FORMAT_IQ4_NL] = 12 / 113.0f,
+        [T4_FORMAT_IQ4_XS] = 12 / 113.0f, [T4_FORMAT_MXFP4] = 1 / 4.0f,
+        [T4_FORMAT_NVFP4] = 1 / 6.0f,
     };
     t4_array w = random_matrix(1040, 256);
     const float *wanted = w.data;

@@ -57,8 +57,9 @@ TEST(nested_scales_and_small_groups_load)
 
 TEST(formats_keep_the_numbers_that_files_hold)
 {
-    static const char *const names[] = {"u4",  "s4",  "u3",  "s3",   "u8",  "s8",
-                                        "fp8", "nf4", "fp4", "q4_k", "q6_k"};
+    static const char *const names[] = {
+        "u4",   "s4",   "u3",   "s3",   "u8",   "s8",   "fp8",    "nf4",    "fp4",   "q4_k", "q6_k",
+        "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q5_k", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"};
     for (size_t i = 0; i < T4_COUNT(names); i++)
         ck_assert_str_eq(t4_format_name((t4_format)i), names[i]);
 }
