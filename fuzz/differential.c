@@ -1,8 +1,8 @@
 /* The target of every operation: it is linked under each one's name, and takes that as its own.
  *
  * It turns the bytes into a format, a shape and values, runs the case as PTX, as machine code where
- * the build has any, and on its twin, and aborts on a fault or on any differing bit. FORMAT=NAME in
- * the environment keeps to one format. */
+ * the build has any, and on its twin, plain and vectorised, and aborts on a fault or on any
+ * differing bit. FORMAT=NAME in the environment keeps to one format. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -10,6 +10,7 @@
 #include "base/util.h"
 #include "harness/builder.h"
 #include "lib/device/device.h"
+#include "ref/fast/fast.h"
 
 static const t4_op *op;
 
@@ -38,6 +39,18 @@ int LLVMFuzzerInitialize(const int *count, char ***arguments)
     return 0;
 }
 
+/* Leaves the vector path chosen, for the kernels to be compared with. */
+static void hold_to_plain(t4_case *test, const char *vectors)
+{
+    t4_error error;
+    t4_results wanted, got;
+    setenv("T4_TWINS", "plain", true);
+    require(t4_case_run_twin(op, test, &device->target, &wanted, &error), test->label, &error);
+    setenv("T4_TWINS", vectors, true);
+    require(t4_case_run_twin(op, test, &device->target, &got, &error), test->label, &error);
+    require(t4_results_compare(test, "plain", &wanted, vectors, &got, &error), test->label, &error);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     t4_error error;
@@ -55,6 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     request.index = t4_draw_range(&draws, 0, t4_cases_of(op)->counts[T4_CASES_FULL] - 1);
     t4_case test = {0};
     require(t4_build(op, (t4_builder){&test, .request = request}, &error), test.label, &error);
+    hold_to_plain(&test, t4_fast_names[t4_draw_range(&draws, 1, t4_fast_count() - 1)]);
     require(t4_case_check(op, &test, device, &error), test.label, &error);
     if (machine)
         require(t4_case_check(op, &test, machine, &error), test.label, &error);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
+#include "ref/fast/fast.h"
 #include "ref/weights.h"
 
 static int64_t steps_of(int64_t n)
@@ -35,10 +36,11 @@ static t4_ref_row read_column(const void *source, int64_t k, float *values)
 static bool multiply(const t4_ref_matmul_call *call, dense_layer *w, const t4_ref_columns *columns,
                      uint32_t *flags)
 {
+    const t4_fast_loops *loops = t4_fast_choose();
     int exponent = INT_MIN;
     T4_PARALLEL_FOR(w->n * w->k > 1 << 18, reduction(max : exponent))
     for (int64_t n = 0; n < w->n; n++) {
-        t4_ref_weight_row(call->weights, n, w->values + n * w->k);
+        t4_fast_weight_row(loops, call->weights, n, w->values + n * w->k);
         exponent = (int)t4_max(exponent, t4_ref_row_exponent(call->weights, n));
     }
     w->exponent = exponent;
@@ -47,8 +49,9 @@ static bool multiply(const t4_ref_matmul_call *call, dense_layer *w, const t4_re
         int64_t n = column / 64 * 64 + 32 * (j / 4) + 8 * t + j % 4 + 4 * b;
         columns->inputs[column] = n < w->n ? (int32_t)n : -1;
     }
-    return t4_ref_multiply_by_mma(call, &(t4_ref_matrix){w->k, w->n, columns, w, read_column},
-                                  flags);
+    t4_ref_matrix matrix = {w->k, w->n, columns, w, .read_row = read_column};
+    return t4_fast_multiply_by_mma(call, &matrix, flags) ||
+           t4_ref_multiply_by_mma(call, &matrix, flags);
 }
 
 t4_status t4_ref_backward_input(const t4_ref_matmul_call *call, uint32_t *flags, t4_error *error)

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ref/element.h"
+#include "ref/fast/fast.h"
 #include "ref/weights.h"
 
 t4_status t4_ref_list_columns(const t4_weights *weights, t4_ref_columns *columns, t4_error *error)
@@ -72,8 +73,9 @@ static t4_status multiply(const t4_ref_matmul_call *call, uint32_t *flags, t4_er
 {
     t4_ref_columns columns;
     T4_TRY(t4_ref_list_columns(call->weights, &columns, error));
-    bool done = call->order.path == T4_PATH_SIMT ? t4_ref_matmul_simt(call, &columns, flags)
-                                                 : t4_ref_matmul_mma(call, &columns, flags);
+    bool done = t4_fast_matmul(call, &columns, flags) ||
+                (call->order.path == T4_PATH_SIMT ? t4_ref_matmul_simt(call, &columns, flags)
+                                                  : t4_ref_matmul_mma(call, &columns, flags));
     free(columns.inputs);
     return done ? T4_OK : T4_NO_MEMORY(error, "the matmul's twin");
 }

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "lib/matmul/dispatch.h"
+#include "ref/fast/fast.h"
 
 static const char *const backend_names[] = {"ref", "emu", "cuda", "sass"};
 
@@ -38,6 +39,7 @@ t4_status t4_device_open(const t4_device_options *options, t4_device **device, t
         return T4_BAD_INPUT(error, "%d is not an architecture", (int)options->arch);
     if (options->sms < 0 || options->sms > MAX_SMS)
         return T4_BAD_INPUT(error, "a device has 1 to %d SMs, not %d", MAX_SMS, options->sms);
+    T4_TRY(t4_fast_check_choice(error));
     t4_device *opened = calloc(1, sizeof *opened);
     if (!opened)
         return T4_NO_MEMORY(error, "a device");

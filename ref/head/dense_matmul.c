@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "base/util.h"
 #include "ref/arrays.h"
+#include "ref/fast/fast.h"
 #include "ref/train/product.h"
 
 enum {
@@ -27,11 +28,7 @@ static void deal_to_lanes(const t4_dense_matmul_args *args, t4_address array, in
             t4_ref_load(t4_host_pointer(array), args->dtype, row * args->k + (int64_t)d);
 }
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-__attribute__((target_clones("fma", "default")))
-#endif
-static float
-add_lanes(const float *x, const float *w, int64_t length)
+static float add_lanes(const float *x, const float *w, int64_t length)
 {
     float lanes[LANES] = {0};
     for (int64_t first = 0; first < length; first += LANES)
@@ -42,6 +39,8 @@ add_lanes(const float *x, const float *w, int64_t length)
 
 static t4_status by_lanes(const t4_dense_matmul_args *args, float *totals, t4_error *error)
 {
+    if (t4_fast_by_lanes(args, totals))
+        return T4_OK;
     int64_t length = t4_round_up(args->k, 8 * LANES);
     float *x = calloc((size_t)(args->m * length), sizeof *x);
     if (!x)

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
+#include "ref/fast/fast.h"
 #include "ref/isa/float.h"
 #include "ref/isa/mma.h"
 
@@ -44,11 +45,9 @@ static void add_chains(t4_arch arch, const uint16_t *a, const uint16_t *b, int64
 }
 
 static void multiply(const t4_product *product, t4_arch arch, const uint16_t *a, const uint16_t *b,
-                     int64_t steps, bool may_be_thin, float *sums)
+                     int64_t steps, int64_t chain, float *sums)
 {
     int64_t rows = product->a.size, columns = product->b.size, slices = 4 * steps;
-    bool is_thin = may_be_thin && t4_min(rows, columns) <= 64 && product->depth > 64;
-    int64_t chain = is_thin ? 4 * t4_ceil_div(steps, 8) : slices;
     T4_PARALLEL_FOR(rows * columns * steps > 1 << 16, collapse(2))
     for (int64_t top = 0; top < rows; top += ROWS)
         for (int64_t left = 0; left < columns; left += COLUMNS) {
@@ -64,11 +63,20 @@ t4_status t4_ref_product(const t4_product *product, t4_arch arch, bool may_be_th
                          t4_error *error)
 {
     int64_t steps = t4_ceil_div(product->depth, 32);
+    bool is_thin =
+        may_be_thin && t4_min(product->a.size, product->b.size) <= 64 && product->depth > 64;
+    int64_t chain = 4 * (is_thin ? t4_ceil_div(steps, 8) : steps);
+    *sums = calloc((size_t)t4_product_outputs(product) + 1, sizeof **sums);
+    if (*sums && t4_fast_product(product, arch, 8 * chain, *sums))
+        return T4_OK;
     uint16_t *a = arrange(&product->a, product->depth, 4 * steps, ROWS),
              *b = arrange(&product->b, product->depth, 4 * steps, COLUMNS);
-    *sums = a && b ? calloc((size_t)t4_product_outputs(product) + 1, sizeof **sums) : NULL;
-    if (*sums)
-        multiply(product, arch, a, b, steps, may_be_thin, *sums);
+    if (*sums && a && b) {
+        multiply(product, arch, a, b, steps, chain, *sums);
+    } else {
+        free(*sums);
+        *sums = NULL;
+    }
     free(a);
     free(b);
     return *sums ? T4_OK : T4_NO_MEMORY(error, "the twin of a dense product");

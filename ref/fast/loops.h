@@ -1,0 +1,73 @@
+/* The vector path's inner loops. A lane is one output, so each sum keeps the plain twin's order.
+ * loops.def has them once, for each instruction set to compile with its own primitives. */
+#ifndef T4_REF_FAST_LOOPS_H
+#define T4_REF_FAST_LOOPS_H
+
+#include "ref/isa/mma_paths.h"
+
+enum {
+    T4_FAST_OUTPUTS = 32, /* in a tile */
+    T4_FAST_STEP = 64,    /* columns */
+    T4_FAST_LANES = 16,   /* in the widest vector; counts are multiples of it */
+    /* Stands for the exponent of zero. With any other added, it is below every E. */
+    T4_FAST_NO_EXPONENT = -256
+};
+
+/* One value for each output of a tile. */
+typedef float t4_fast_line[T4_FAST_OUTPUTS];
+
+/* A step of a tile's weights, as [column][output]. Only the mma has a use for the exponents. */
+typedef struct t4_fast_weights {
+    _Alignas(64) t4_fast_line values[T4_FAST_STEP];
+    int16_t exponents[T4_FAST_STEP][T4_FAST_OUTPUTS]; /* plus 127 */
+} t4_fast_weights;
+
+/* One f16 of x. */
+typedef struct t4_fast_input {
+    float value;
+    int16_t exponent[2]; /* twice, as a word is the cheapest thing to broadcast */
+} t4_fast_input;
+
+/* x is stored as [instruction][`rows` rows][8]. */
+static inline int64_t t4_fast_input_index(uint64_t column, int64_t row, int64_t rows)
+{
+    return (column / 8 * rows + row) * 8 + column % 8;
+}
+
+/* Codes in groups of `size`, each with a scale. */
+typedef struct t4_fast_codes {
+    const uint8_t *codes;
+    int64_t count, size;
+    const float *scales;
+} t4_fast_codes;
+
+typedef struct t4_fast_loops {
+    /* row = ((code ^ sign_bit) - zero) scale. Without zeros, the zero is sign_bit. */
+    void (*scale_integers)(const t4_fast_codes *from, const uint8_t *zeros, int sign_bit,
+                           float *row);
+    /* row = table[code] scale */
+    void (*scale_table)(const t4_fast_codes *from, const float table[16], float *row);
+    /* Rounds row 2^-exponent to f16. Returns whether any but 0 was below f16's normal range. */
+    bool (*narrow)(const float *row, int64_t count, int exponent, uint16_t *halves);
+
+    /* Reads a step from each of a tile's rows, which are `stride` bytes apart. */
+    void (*transpose)(const void *rows, int64_t stride, t4_dtype dtype, t4_fast_weights *to);
+    /* sums[i] = fma(w, x, sums[i]) over the step's i-th run of `length` columns, rising. */
+    void (*add_runs)(const t4_fast_weights *w, const float *x, int length, t4_fast_line *sums);
+
+    /* As `transpose`, from f16, with column c at places[c]. Returns whether all are finite. */
+    bool (*arrange)(const uint16_t *rows, int64_t stride, const uint8_t *places,
+                    t4_fast_weights *to);
+    /* Takes the step's first `columns` into each row's sums, eight to an instruction. Operands
+     * must be finite, and no sum but 0 below 2^-96. */
+    void (*mma)(t4_mma_rules rules, const t4_fast_weights *w, int columns, const t4_fast_input *x,
+                int64_t rows, t4_fast_line *sums);
+
+    /* to[i] = fma(from[i], factors, to[i]) */
+    void (*add_scaled)(t4_fast_line *to, t4_fast_line *from, const float *factors, int64_t lines);
+    void (*add)(t4_fast_line *to, t4_fast_line *from, int64_t lines);
+} t4_fast_loops;
+
+extern const t4_fast_loops t4_portable_loops, t4_avx2_loops, t4_avx512_loops;
+
+#endif
