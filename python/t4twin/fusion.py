@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 from transformers.loss.loss_utils import ForCausalLMLoss
 
@@ -11,6 +12,7 @@ from .decoder import Decoder
 from .head import Head, causal_lm_loss
 from .projections import can_share
 from .rotary import Rotary, settle_frequencies
+from .storage import ALIGNMENT
 
 LLAMA_STYLE = ("llama", "mistral", "qwen2", "qwen3")
 _LLAMA_PARTS = {
@@ -41,6 +43,11 @@ def _mix(module: nn.Module, ours: type) -> None:
     # transformers and accelerate know a module by its class's name.
     kind: Any = type(module)
     become(module, combined(kind.__name__, ours, kind))
+    # One that is mapped from a file may lie anywhere, and every call would then copy it.
+    for parameter in module.parameters(recurse=ours is not Decoder):
+        if type(parameter) is nn.Parameter and parameter.data_ptr() % ALIGNMENT:
+            with torch.inference_mode(parameter.is_inference()):
+                parameter.data = parameter.data.clone()
 
 
 def _note_what_shares(module: Any, *_: Any) -> None:

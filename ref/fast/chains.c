@@ -6,7 +6,7 @@ t4_fast_tile t4_fast_new_tile(int64_t columns)
 {
     /* An odd number of cache lines spreads the rows over the cache's sets. */
     int64_t width = t4_round_up(columns, T4_FAST_STEP) + T4_FAST_STEP + 32;
-    return (t4_fast_tile){t4_fast_zeros(T4_FAST_OUTPUTS * width, sizeof(uint16_t)), width, NULL};
+    return (t4_fast_tile){t4_fast_zeros(T4_FAST_OUTPUTS * width, sizeof(uint16_t)), .width = width};
 }
 
 static void clear(t4_fast_line *lines, int64_t count)
@@ -24,12 +24,13 @@ static bool run_chain(const t4_fast_loops *loops, const t4_fast_order *order,
     clear(chain, x->rows);
     for (int plane = x->planes - 1; plane >= 0; plane--) {
         for (int64_t column = first; column < end; column += T4_FAST_STEP) {
+            t4_fast_prefetch(tile->next, column / T4_FAST_STEP, 1);
             if (!loops->arrange(tile->values + column, 2 * tile->width, order->places, &w))
                 return false;
             if (tile->scales)
                 clear(step, x->rows);
             loops->mma(rules, &w, (int)t4_min(T4_FAST_STEP, end - column),
-                       x->values + (plane * x->columns + column) * x->rows, x->rows,
+                       x->values + (plane * x->columns + column) / 8 * x->rows, x->rows,
                        tile->scales ? step : chain);
             if (tile->scales)
                 loops->add_scaled(chain, step, tile->scales[column / T4_FAST_STEP], x->rows);

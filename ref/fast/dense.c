@@ -5,23 +5,25 @@
 #include "ref/arrays.h"
 #include "ref/fast/tiles.h"
 
-static uint16_t element(const t4_operand *operand, int64_t depth, int64_t line, int64_t d)
+/* Returns whether all is finite. `row` is zeros, and is so again afterwards. */
+static bool fill_block(const t4_fast_loops *loops, const t4_product *product, int64_t top,
+                       float *row, const t4_fast_block *x)
 {
-    const uint16_t *values = t4_host_pointer(operand->values);
-    return values[operand->across ? d * operand->size + line : line * depth + d];
-}
-
-/* Returns whether all is finite. */
-static bool fill_block(const t4_product *product, int64_t top, const t4_fast_block *x)
-{
-    for (int64_t row = 0; row < x->rows; row++)
-        for (int64_t d = 0; d < x->columns; d++) {
-            uint16_t bits =
-                d < product->depth ? element(&product->a, product->depth, top + row, d) : 0;
-            if ((bits & 0x7c00) == 0x7c00)
-                return false;
-            x->values[t4_fast_input_index(d, row, x->rows)] = t4_fast_input_of(t4_f16_to_f32(bits));
-        }
+    const uint16_t *values = t4_host_pointer(product->a.values);
+    int64_t depth = product->depth;
+    for (int64_t i = 0; i < x->rows; i++) {
+        uint32_t largest = 0;
+        if (product->a.across)
+            for (int64_t d = 0; d < depth; d++) {
+                row[d] = t4_f16_to_f32(values[d * product->a.size + top + i]);
+                largest = t4_max(largest, t4_f32_bits(row[d]) & INT32_MAX);
+            }
+        else
+            largest = loops->widen(values + (top + i) * depth, T4_F16, depth, row);
+        if (!t4_fast_is_finite(largest))
+            return false;
+        loops->take_plane(row, x->columns, 1, x->values + i, x->rows);
+    }
     return true;
 }
 
@@ -73,17 +75,30 @@ bool t4_fast_product(const t4_product *product, t4_arch arch, int64_t length, fl
     for (int i = 0; i < T4_FAST_STEP; i++)
         places[i] = i;
     t4_fast_order order = {arch, places, length, 1};
-    t4_fast_block x = {.planes = 1, .columns = t4_round_up(product->depth, 8)};
+    t4_fast_block x = {.planes = 1, .columns = t4_round_up(product->depth, T4_FAST_LANES)};
     x.values =
-        t4_fast_allocate(x.columns * t4_min(product->a.size, T4_FAST_ROWS), sizeof *x.values);
-    bool done = x.values;
+        t4_fast_allocate(x.columns / 8 * t4_min(product->a.size, T4_FAST_ROWS), sizeof *x.values);
+    float *row = t4_fast_zeros(x.columns, sizeof *row);
+    bool done = x.values && row;
     for (int64_t top = 0; done && top < product->a.size; top += T4_FAST_ROWS) {
         x.rows = t4_min(T4_FAST_ROWS, product->a.size - top);
-        done = fill_block(product, top, &x) &&
+        done = fill_block(loops, product, top, row, &x) &&
                multiply_block(loops, product, &order, &x, sums + top * product->b.size);
     }
     free(x.values);
+    free(row);
     return done;
+}
+
+bool t4_fast_round_line(const t4_fast_loops *loops, const void *line, t4_dtype dtype, int64_t depth,
+                        float *wide, uint16_t *halves, int *exponent)
+{
+    if (!loops || dtype == T4_F32 || depth % T4_FAST_LANES)
+        return false;
+    uint32_t largest = loops->widen(line, dtype, depth, wide);
+    *exponent = dtype == T4_F16 ? 0 : t4_fast_exponent(largest);
+    return t4_fast_is_finite(largest) && *exponent >= -90 &&
+           (!loops->narrow(wide, depth, *exponent, halves) || dtype == T4_F16);
 }
 
 enum {
@@ -99,11 +114,8 @@ static void read_step(const t4_fast_loops *loops, const t4_dense_matmul_args *ar
     int64_t count = t4_min(T4_FAST_OUTPUTS, args->n - left),
             columns = t4_min(T4_FAST_STEP, args->k - first);
     const char *tile = (const char *)t4_host_pointer(args->b) + left * stride;
-    /* No processor foresees 32 short streams, so ask for the next tile, a step's worth at a time.
-     */
     if (left + 2 * T4_FAST_OUTPUTS <= args->n)
-        for (int64_t i = 0; i < T4_FAST_OUTPUTS * columns * size; i += 64)
-            __builtin_prefetch(tile + T4_FAST_OUTPUTS * (stride + first * size) + i, 0, 2);
+        t4_fast_prefetch(tile + T4_FAST_OUTPUTS * stride, first / T4_FAST_STEP, size);
     if (count == T4_FAST_OUTPUTS && columns == T4_FAST_STEP) {
         loops->transpose(tile + first * size, stride, args->dtype, step);
         return;

@@ -33,6 +33,10 @@ bool t4_fast_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix
 /* The sums of ref/train/product.h, in chains of `length` of the depth. */
 bool t4_fast_product(const t4_product *product, t4_arch arch, int64_t length, float *sums);
 
+/* A line's one plane and its exponent, as in ref/head/dense_matmul.h, if it loses no bits. */
+bool t4_fast_round_line(const t4_fast_loops *loops, const void *line, t4_dtype dtype, int64_t depth,
+                        float *wide, uint16_t *halves, int *exponent);
+
 /* Adds to the totals as ref/head/dense_matmul.h's 32 lanes do. */
 bool t4_fast_by_lanes(const t4_dense_matmul_args *args, float *totals);
 

@@ -22,17 +22,11 @@ typedef struct t4_fast_weights {
     int16_t exponents[T4_FAST_STEP][T4_FAST_OUTPUTS]; /* plus 127 */
 } t4_fast_weights;
 
-/* One f16 of x. */
+/* One row's f16 values for one instruction. x is stored as [instruction][row]. */
 typedef struct t4_fast_input {
-    float value;
-    int16_t exponent[2]; /* twice, as a word is the cheapest thing to broadcast */
+    float values[8];
+    int32_t exponents[8]; /* in both halves, as a word is the cheapest thing to broadcast */
 } t4_fast_input;
-
-/* x is stored as [instruction][`rows` rows][8]. */
-static inline int64_t t4_fast_input_index(uint64_t column, int64_t row, int64_t rows)
-{
-    return (column / 8 * rows + row) * 8 + column % 8;
-}
 
 /* Codes in groups of `size`, each with a scale. */
 typedef struct t4_fast_codes {
@@ -50,6 +44,12 @@ typedef struct t4_fast_loops {
     /* Rounds row 2^-exponent to f16. Returns whether any but 0 was below f16's normal range. */
     bool (*narrow)(const float *row, int64_t count, int exponent, uint16_t *halves);
 
+    /* Takes any count. Returns the largest magnitude's bits. A NaN becomes any NaN. */
+    uint32_t (*widen)(const void *values, t4_dtype dtype, int64_t count, float *row);
+    /* Multiplies a row of x by a power of two, moves what f16 holds of it to every `rows`-th input,
+     * and returns whether anything is left. */
+    bool (*take_plane)(float *row, int64_t count, float factor, t4_fast_input *to, int64_t rows);
+
     /* Reads a step from each of a tile's rows, which are `stride` bytes apart. */
     void (*transpose)(const void *rows, int64_t stride, t4_dtype dtype, t4_fast_weights *to);
     /* sums[i] = fma(w, x, sums[i]) over the step's i-th run of `length` columns, rising. */
@@ -66,6 +66,10 @@ typedef struct t4_fast_loops {
     /* to[i] = fma(from[i], factors, to[i]) */
     void (*add_scaled)(t4_fast_line *to, t4_fast_line *from, const float *factors, int64_t lines);
     void (*add)(t4_fast_line *to, t4_fast_line *from, int64_t lines);
+    /* line = fma(line factors, factor, biases) */
+    void (*finish)(float *line, const float *factors, float factor, const float *biases);
+    /* Rounds a line to a type. Returns false if a value might raise a flag; `to` is then junk. */
+    bool (*store_line)(const float *line, t4_dtype dtype, void *to);
 } t4_fast_loops;
 
 extern const t4_fast_loops t4_portable_loops, t4_avx2_loops, t4_avx512_loops;

@@ -1,8 +1,6 @@
 /* The MMA path of ref/matmul.h. */
 #include "base/parallel.h"
 #include "base/util.h"
-#include "ref/dequant.h"
-#include "ref/element.h"
 #include "ref/fast/tiles.h"
 #include "ref/weights.h"
 
@@ -16,6 +14,7 @@ typedef struct job {
     const t4_weights *layer; /* if the matrix is one */
     bool is_in_order;
     uint8_t places[T4_FAST_STEP];
+    int32_t *sources; /* for each place, its input; or K, for padding */
     t4_fast_block x;
     int64_t top;                 /* the block's first row */
     float factors[T4_FAST_ROWS]; /* 2^d */
@@ -24,48 +23,29 @@ typedef struct job {
 /* A thread's own. */
 typedef struct space {
     t4_fast_tile tile;
-    float *inputs, *row; /* of one output: as the matrix has them, and as columns */
+    float *inputs, *row; /* K and a zero; and columns, whose padding stays zero */
     t4_fast_line factors, biases;
 } space;
 
-static int activation_exponent(const t4_ref_matmul_call *call, int64_t k, int64_t m)
-{
-    uint32_t largest = 0;
-    for (int64_t i = m * k; i < (m + 1) * k; i++)
-        largest = t4_max(largest, t4_f32_bits(t4_ref_load(call->x, call->x_dtype, i)) & INT32_MAX);
-    return (int)t4_max(-126, (int)(largest >> 23) - 127 + 1 - 15);
-}
-
-static double truncate_to_f16(double value)
-{
-    if (fabs(value) < 0x1p-14)
-        return (int32_t)(value * 0x1p24) * 0x1p-24;
-    return t4_f64_from_bits(t4_f64_bits(value) >> 42 << 42);
-}
-
-static uint32_t cut_row(job *j, int64_t row)
+static uint32_t cut_row(job *j, const space *s, int64_t row)
 {
     const t4_ref_matmul_call *call = j->call;
-    const int32_t *inputs = j->matrix->columns->inputs;
-    t4_fast_block x = j->x;
-    int64_t m = j->top + row, k = j->matrix->k;
-    int d = call->x_dtype == T4_F16 ? 0 : activation_exponent(call, k, m);
+    const t4_fast_block *x = &j->x;
+    int64_t k = j->matrix->k, size = (int64_t)t4_dtype_size(call->x_dtype);
+    uint32_t largest = j->loops->widen((const char *)call->x + (j->top + row) * k * size,
+                                       call->x_dtype, k, s->inputs);
+    if (!t4_fast_is_finite(largest))
+        return DECLINED;
+    for (int64_t i = 0; i < x->columns; i++)
+        s->row[i] = s->inputs[j->sources[i]];
+    int d = call->x_dtype == T4_F16 ? 0 : t4_fast_exponent(largest);
     j->factors[row] = t4_fast_power_of_two(d);
-    bool lost_bits = false;
-    for (int64_t i = 0; i < x.columns; i++) {
-        double rest = inputs[i] < 0 ? 0 : t4_ref_load(call->x, call->x_dtype, m * k + inputs[i]);
-        if (!isfinite(rest))
-            return DECLINED;
-        rest *= t4_fast_power_of_two(-d);
-        int64_t index = t4_fast_input_index((i & -64) + j->places[i & 63], row, x.rows);
-        for (int plane = 0; plane < x.planes; plane++, index += x.columns * x.rows) {
-            double part = truncate_to_f16(rest);
-            x.values[index] = t4_fast_input_of((float)part);
-            rest = (rest - part) * 0x1p11;
-        }
-        lost_bits |= rest != 0;
-    }
-    return lost_bits ? T4_FLAG_INPUT_UNDERFLOW : 0;
+    bool is_left = false;
+    for (int plane = 0; plane < x->planes; plane++)
+        is_left = j->loops->take_plane(s->row, x->columns, t4_fast_power_of_two(plane ? 11 : -d),
+                                       x->values + plane * x->columns / 8 * x->rows + row, x->rows);
+    memset(s->row, 0, (size_t)x->columns * sizeof *s->row);
+    return is_left ? T4_FLAG_INPUT_UNDERFLOW : 0;
 }
 
 static t4_ref_row read_row(const job *j, int64_t n, float *values)
@@ -98,16 +78,17 @@ static uint32_t output_tile(const job *j, space *s, int64_t first)
     uint32_t flags = 0;
     for (int64_t i = 0; i < count; i++)
         flags |= fill_row(j, s, first + i, i) ? T4_FLAG_WEIGHT_UNDERFLOW : 0;
+    s->tile.next = t4_fast_next_codes(j->layer, first);
     t4_fast_order order = {call->arch, j->places, 64 * call->order.chain_steps,
                            call->order.k_slices};
     _Alignas(64) t4_fast_line totals[T4_FAST_ROWS];
     if (!t4_fast_add_chains(j->loops, &order, &s->tile, &j->x, totals))
         return DECLINED;
-    for (int64_t row = 0; row < j->x.rows; row++)
-        for (int64_t i = 0; i < count; i++) {
-            float y = fmaf(totals[row][i] * s->factors[i], j->factors[row], s->biases[i]);
-            flags |= t4_ref_store_output(call->y, call->y_dtype, (j->top + row) * n + first + i, y);
-        }
+    for (int64_t row = 0; row < j->x.rows; row++) {
+        j->loops->finish(totals[row], s->factors, j->factors[row], s->biases);
+        flags |= t4_fast_store(j->loops, totals[row], count, call->y, call->y_dtype,
+                               (j->top + row) * n + first);
+    }
     return flags;
 }
 
@@ -118,13 +99,14 @@ static uint32_t output_block(job *j)
     uint32_t of_x = 0, flags = 0;
     T4_PARALLEL(reduction(| : flags) if (j->x.rows * matrix->k > T4_FAST_SMALL / matrix->n))
     {
+        space s = {.tile = t4_fast_new_tile(width),
+                   .inputs = t4_fast_zeros(matrix->k + 1, sizeof *s.inputs),
+                   .row = t4_fast_zeros(width, sizeof *s.row)};
+        flags = s.tile.values && s.inputs && s.row ? 0 : DECLINED;
 #pragma omp for reduction(| : of_x)
         for (int64_t row = 0; row < j->x.rows; row++)
-            of_x |= cut_row(j, row);
-        space s = {.tile = t4_fast_new_tile(width),
-                   .inputs = malloc((size_t)matrix->k * sizeof *s.inputs),
-                   .row = t4_fast_zeros(width, sizeof *s.row)};
-        flags = s.tile.values && s.inputs && s.row ? of_x : DECLINED;
+            of_x |= flags ? DECLINED : cut_row(j, &s, row);
+        flags |= of_x;
 #pragma omp for
         for (int64_t first = 0; first < matrix->n; first += T4_FAST_OUTPUTS)
             flags |= flags & DECLINED ? 0 : output_tile(j, &s, first);
@@ -146,14 +128,20 @@ static bool multiply(job *j, uint32_t *flags)
     x->planes = call->x_dtype == T4_F32 ? 3 : 1;
     /* A step of nothing but padding changes no sum. */
     x->columns = j->is_in_order ? t4_round_up(matrix->k, 64) : 64 * matrix->columns->steps;
-    x->values =
-        t4_fast_allocate(x->planes * x->columns * t4_min(call->m, T4_FAST_ROWS), sizeof *x->values);
-    uint32_t raised = x->values ? 0 : DECLINED;
+    x->values = t4_fast_allocate(x->planes * x->columns / 8 * t4_min(call->m, T4_FAST_ROWS),
+                                 sizeof *x->values);
+    j->sources = t4_fast_allocate(x->columns, sizeof *j->sources);
+    for (int64_t i = 0; j->sources && i < x->columns; i++) {
+        int32_t input = matrix->columns->inputs[i];
+        j->sources[(i & -64) + j->places[i & 63]] = input < 0 ? (int32_t)matrix->k : input;
+    }
+    uint32_t raised = x->values && j->sources ? 0 : DECLINED;
     for (j->top = 0; j->top < call->m && !(raised & DECLINED); j->top += T4_FAST_ROWS) {
         x->rows = t4_min(T4_FAST_ROWS, call->m - j->top);
         raised |= output_block(j);
     }
     free(x->values);
+    free(j->sources);
     *flags |= raised & DECLINED ? 0 : raised;
     return !(raised & DECLINED);
 }

@@ -2,7 +2,6 @@
  * into +0, as the total does anyway. */
 #include "base/parallel.h"
 #include "base/util.h"
-#include "ref/dequant.h"
 #include "ref/element.h"
 #include "ref/fast/tiles.h"
 
@@ -19,7 +18,7 @@ enum {
     ROWS = 16
 };
 
-static void add_chains(const job *j, const float *w, int64_t top, int64_t rows,
+static void add_chains(const job *j, const float *w, const void *next, int64_t top, int64_t rows,
                        t4_fast_line totals[ROWS])
 {
     const t4_fast_loops *loops = j->loops;
@@ -29,6 +28,7 @@ static void add_chains(const job *j, const float *w, int64_t top, int64_t rows,
     for (int64_t first = 0; first < j->steps; first += j->call->order.chain_steps) {
         memset(lanes, 0, (size_t)rows * sizeof *lanes);
         for (int64_t i = first; i < t4_min(j->steps, first + j->call->order.chain_steps); i++) {
+            t4_fast_prefetch(next, i, 1);
             loops->transpose(w + 64 * i, 4 * j->width, T4_F32, &step);
             for (int64_t m = 0; m < rows; m++)
                 loops->add_runs(&step, j->x + (top + m) * j->width + 64 * i, 16, lanes[m]);
@@ -48,7 +48,9 @@ static uint32_t output_tile(const job *j, int64_t first, float *w)
     const t4_ref_matmul_call *call = j->call;
     const t4_weights *weights = call->weights;
     int64_t count = t4_min(T4_FAST_OUTPUTS, weights->n - first);
+    t4_fast_line biases = {0};
     for (int64_t i = 0; i < count; i++) {
+        biases[i] = t4_ref_bias(weights, first + i);
         float *row = w + i * j->width, *spare = w + T4_FAST_OUTPUTS * j->width;
         t4_fast_weight_row(j->loops, weights, first + i, j->is_in_order ? row : spare);
         if (!j->is_in_order)
@@ -58,12 +60,12 @@ static uint32_t output_tile(const job *j, int64_t first, float *w)
     for (int64_t top = 0; top < call->m; top += ROWS) {
         _Alignas(64) t4_fast_line totals[ROWS];
         int64_t rows = t4_min(ROWS, call->m - top);
-        add_chains(j, w, top, rows, totals);
-        for (int64_t m = 0; m < rows; m++)
-            for (int64_t i = 0; i < count; i++)
-                flags |=
-                    t4_ref_store_output(call->y, call->y_dtype, (top + m) * weights->n + first + i,
-                                        totals[m][i] + t4_ref_bias(weights, first + i));
+        add_chains(j, w, t4_fast_next_codes(weights, first), top, rows, totals);
+        for (int64_t m = 0; m < rows; m++) {
+            j->loops->add(&totals[m], &biases, 1);
+            flags |= t4_fast_store(j->loops, totals[m], count, call->y, call->y_dtype,
+                                   (top + m) * weights->n + first);
+        }
     }
     return flags;
 }

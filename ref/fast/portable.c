@@ -10,11 +10,6 @@
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
 #endif
 
-INLINE ints choose(ints mask, ints if_set, ints otherwise)
-{
-    return (mask & if_set) | (~mask & otherwise);
-}
-
 INLINE ints load_codes(const uint8_t *codes)
 {
     return (ints){codes[0], codes[1], codes[2], codes[3]};

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "ref/dequant.h"
 #include "ref/fast/tiles.h"
 #include "ref/weights.h"
 
@@ -91,4 +92,16 @@ void t4_fast_to_columns(const t4_ref_columns *columns, const float *inputs, floa
 {
     for (int64_t i = 0; i < 64 * columns->steps; i++)
         row[i] = columns->inputs[i] < 0 ? 0 : inputs[columns->inputs[i]];
+}
+
+uint32_t t4_fast_store(const t4_fast_loops *loops, const float *line, int64_t count, void *array,
+                       t4_dtype dtype, int64_t index)
+{
+    if (count == T4_FAST_OUTPUTS &&
+        loops->store_line(line, dtype, (char *)array + index * (dtype == T4_F32 ? 4 : 2)))
+        return 0;
+    uint32_t flags = 0;
+    for (int64_t i = 0; i < count; i++)
+        flags |= t4_ref_store_output(array, dtype, index + i, line[i]);
+    return flags;
 }

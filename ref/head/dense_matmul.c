@@ -96,10 +96,15 @@ static planes cut(const t4_operand *operand, t4_dtype dtype, int64_t whole, int6
         exponents ? calloc((size_t)((dtype == T4_F32 ? 2 : 1) * count + 1), sizeof *values) : NULL;
     if (!values)
         return (planes){.exponents = exponents};
+    const t4_fast_loops *loops = operand->across ? NULL : t4_fast_choose();
     bool lost_bits = false;
     T4_PARALLEL_FOR(count > 1 << 16, reduction(| : lost_bits))
     for (int64_t i = 0; i < operand->size; i++) {
         float line[CHUNK];
+        t4_address start = operand->values + (size_t)(i * whole + first) * t4_dtype_size(dtype);
+        if (t4_fast_round_line(loops, t4_host_pointer(start), dtype, depth, line,
+                               values + i * depth, exponents + i))
+            continue;
         for (int64_t d = 0; d < depth; d++)
             line[d] = t4_ref_get(
                 operand->values, dtype,

@@ -117,12 +117,11 @@ TEST_EACH(the_mma_is_the_definition_s, 0, ARCHS)
         places[i] = i;
     for (int round = 0; round < 300; round++) {
         uint16_t w[T4_FAST_OUTPUTS][T4_FAST_STEP], x[T4_FAST_STEP];
-        t4_fast_input inputs[T4_FAST_STEP];
+        t4_fast_input inputs[T4_FAST_STEP / 8];
         t4_fast_line start, wanted, got;
         int columns = 8 + round % 3 * 8;
         for (int k = 0; k < T4_FAST_STEP; k++) {
             x[k] = drawn_f16(&random, 1 + round % 31);
-            inputs[k] = t4_fast_input_of(t4_f16_to_f32(x[k]));
             for (int i = 0; i < T4_FAST_OUTPUTS; i++)
                 w[i][k] = drawn_f16(&random, 1 + i % 31);
         }
@@ -138,6 +137,9 @@ TEST_EACH(the_mma_is_the_definition_s, 0, ARCHS)
             t4_fast_weights step;
             choose(twins);
             ck_assert(t4_fast_choose()->arrange(*w, sizeof *w, places, &step));
+            float row[T4_FAST_STEP];
+            t4_fast_choose()->widen(x, T4_F16, T4_FAST_STEP, row);
+            ck_assert(!t4_fast_choose()->take_plane(row, T4_FAST_STEP, 1, inputs, 1));
             memcpy(got, start, sizeof got);
             t4_fast_choose()->mma(t4_mma_rules_of(_i), &step, columns, inputs, 1, &got);
             ck_assert_mem_eq(got, wanted, sizeof got);
