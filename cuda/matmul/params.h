@@ -83,6 +83,9 @@ typedef struct t4_scatter_params {
 typedef struct t4_dequant_params {
     t4_packed w;
     t4_output_params out;
+    unsigned long long rows; /* s64 [count], or 0 for all of W */
+    unsigned count;
+    unsigned items;
 } t4_dequant_params;
 
 typedef struct t4_stage_params {
@@ -103,6 +106,7 @@ enum {
     T4_STAGE_THREADS = 512,
     T4_DEQUANT_THREADS = 256,
     T4_DEQUANT_STEPS = 8, /* for each block */
+    T4_DEQUANT_SHARES = 8,
 };
 
 #endif

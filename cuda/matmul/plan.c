@@ -356,13 +356,17 @@ t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_opti
     return t4_plan_launch(plan, &launch, &scatter, sizeof scatter, error);
 }
 
-t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, const t4_target *target,
-                          const t4_matmul_buffers *buffers, t4_plan *plan, t4_error *error)
+t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, int64_t count,
+                          const t4_target *target, const t4_matmul_buffers *buffers, t4_plan *plan,
+                          t4_error *error)
 {
     t4_dequant_params p = {t4_place_packing(packing, buffers->packed),
-                           {buffers->y, buffers->flags, dtype}};
-    uint32_t blocks = t4_resident_grid(p.w.tiles * t4_ceil_div(p.w.steps, T4_DEQUANT_STEPS),
-                                       target->sms, T4_DEQUANT_THREADS);
+                           {buffers->y, buffers->flags, dtype},
+                           buffers->x,
+                           .count = (unsigned)count};
+    p.items = (unsigned)((p.rows ? t4_ceil_div(count, T4_DEQUANT_SHARES) : p.w.tiles) *
+                         t4_ceil_div(p.w.steps, T4_DEQUANT_STEPS));
+    uint32_t blocks = t4_resident_grid(p.items, target->sms, T4_DEQUANT_THREADS);
     t4_launch launch = {packing->module, "dequant", {blocks}, T4_DEQUANT_THREADS, 0};
     return t4_plan_launch(plan, &launch, &p, sizeof p, error);
 }

@@ -88,8 +88,9 @@ t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_opti
                                  const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
                                  const t4_workspace *workspace, t4_plan *plan, t4_error *error);
 
-/* Writes W to buffers->y. */
-t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, const t4_target *target,
-                          const t4_matmul_buffers *buffers, t4_plan *plan, t4_error *error);
+/* Writes W to buffers->y; or, given buffers->x, the `count` rows whose numbers are there. */
+t4_status t4_plan_dequant(const t4_packing *packing, t4_dtype dtype, int64_t count,
+                          const t4_target *target, const t4_matmul_buffers *buffers, t4_plan *plan,
+                          t4_error *error);
 
 #endif

@@ -270,6 +270,22 @@ static t4_status aim_dequant(int64_t round, t4_layer_recipe recipe, t4_draws *dr
     return t4_scale_to_end(&state->layer.weights, round % 2, !recipe.unusual, test, error);
 }
 
+/* Rows in any order, with repeats, and now and then one that W lacks. */
+static t4_status draw_lookup(t4_draws *draws, t4_case *test, t4_error *error)
+{
+    t4_layer_case *state = test->state;
+    int64_t n = state->layer.weights.n, count = t4_draw_range(draws, 1, 40);
+    state->args.options.m = count;
+    T4_TRY(t4_layer_case_add_buffers(test, &t4_op_dequant, error));
+    const int64_t missing[] = {-1, n, INT64_C(1) << 32, INT64_MIN};
+    int64_t *rows = test->buffers[T4_BUFFER_X].data;
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = t4_draw_one_in(draws, 16) ? missing[t4_draw_bits(draws, 2)]
+                                            : t4_draw_range(draws, 0, n - 1);
+    t4_label(test, "rows=%" PRId64, count);
+    return T4_OK;
+}
+
 t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_error *error)
 {
     t4_layer_case *state = test->state;
@@ -286,5 +302,7 @@ t4_status t4_generate_dequant(const t4_case_request *request, t4_case *test, t4_
         T4_TRY(aim_dequant(round, recipe, request->draws, test, error));
     else
         T4_TRY(t4_generate_weights(&recipe, request->draws, test, &state->layer.weights, error));
+    if (request->size != T4_CASES_MODEL && round < FREE_ROUNDS && round / DTYPES % 2)
+        return draw_lookup(request->draws, test, error);
     return t4_layer_case_add_buffers(test, &t4_op_dequant, error);
 }

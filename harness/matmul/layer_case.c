@@ -45,7 +45,10 @@ t4_status t4_layer_case_add_buffers(t4_case *test, const t4_op *op, t4_error *er
                          sizeof(uint32_t), 1);
     bool forward = op == &t4_op_matmul;
     if (op == &t4_op_dequant) {
-        t4_case_add_floats(test, &args->y, "w", T4_OUTPUT, options->y_dtype, w->n * w->k);
+        t4_case_add_floats(test, &args->y, "w", T4_OUTPUT, options->y_dtype,
+                           (options->m ? options->m : w->n) * w->k);
+        if (options->m)
+            t4_case_add_integers(test, &args->x, "rows", T4_INPUT, sizeof(int64_t), options->m);
     } else {
         t4_case_add_floats(test, &args->y, forward ? "y" : "dx", T4_OUTPUT, options->y_dtype,
                            options->m * (forward ? w->n : w->k));
@@ -106,9 +109,9 @@ const t4_cases t4_cases_matmul = {
     t4_bench_matmul,
     .is_themed = true};
 
-/* A tiny one for each output type. */
+/* A tiny one for each output type, and a lookup. */
 const t4_cases t4_cases_dequant = {
-    {3 * T4_DECODERS, T4_DECODERS *T4_DEQUANT_ROUNDS, T4_MODEL_LAYERS},
+    {4 * T4_DECODERS, T4_DECODERS *T4_DEQUANT_ROUNDS, T4_MODEL_LAYERS},
     build_dequant,
     t4_bench_dequant,
     .is_themed = true};

@@ -139,6 +139,12 @@ T4_API t4_status t4_joined_matmul(const t4_joined *joined, const t4_joined_args 
 T4_API t4_status t4_dequant(const t4_layer *layer, t4_dtype dtype, t4_address out, t4_address flags,
                             const t4_workspace *workspace, t4_error *error);
 
+/* An embedding's lookup: out[i] is row rows[i] of W, or NaNs if W has no such row. `rows` is
+ * `count` int64 on the device, read when the kernel runs. */
+T4_API t4_status t4_dequant_rows(const t4_layer *layer, t4_address rows, int64_t count,
+                                 t4_dtype dtype, t4_address out, t4_address flags,
+                                 const t4_workspace *workspace, t4_error *error);
+
 /* dX[M,K] = dY[M,N] W, from the packing that the forward pass reads. */
 typedef struct t4_backward_input_options {
     int64_t m;

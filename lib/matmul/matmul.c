@@ -140,6 +140,10 @@ static t4_status dequant_check(const void *untyped, t4_error *error)
 {
     const t4_matmul_args *args = untyped;
     T4_TRY(t4_check_float_dtype("the output", args->options.y_dtype, error));
+    int64_t most = t4_min(T4_MAX_DIMENSION, (INT64_C(1) << 36) / args->layer->info.k);
+    T4_TRY(t4_check_range("the count of rows", args->options.m, 0, most, error));
+    if (args->options.m)
+        T4_TRY(t4_check_address("the rows", args->x, sizeof(int64_t), error));
     return check_output(args, error);
 }
 
@@ -147,16 +151,17 @@ static t4_status dequant_twin(const void *untyped, const t4_target *target, t4_e
 {
     (void)target;
     const t4_matmul_args *args = untyped;
-    return t4_ref_dequant(&args->layer->weights, args->options.y_dtype, t4_host_pointer(args->y),
-                          t4_host_flags(args->flags, &(uint32_t){0}), error);
+    return t4_ref_dequant_rows(&args->layer->weights, t4_host_pointer(args->x), args->options.m,
+                               args->options.y_dtype, t4_host_pointer(args->y),
+                               t4_host_flags(args->flags, &(uint32_t){0}), error);
 }
 
 static t4_status dequant_plan(const void *untyped, const t4_planner *to, t4_error *error)
 {
     const t4_matmul_args *args = untyped;
     t4_matmul_buffers buffers = t4_matmul_buffers_of(args);
-    return t4_plan_dequant(&args->layer->packing, args->options.y_dtype, to->target, &buffers,
-                           to->plan, error);
+    return t4_plan_dequant(&args->layer->packing, args->options.y_dtype, args->options.m,
+                           to->target, &buffers, to->plan, error);
 }
 
 const t4_op t4_op_dequant = {"dequant",    dequant_check,   dequant_twin,
@@ -167,4 +172,12 @@ t4_status t4_dequant(const t4_layer *layer, t4_dtype dtype, t4_address out, t4_a
 {
     t4_matmul_args args = {layer, {.y_dtype = dtype}, .y = out, flags};
     return t4_call(&t4_op_dequant, layer->device, &args, workspace, error);
+}
+
+t4_status t4_dequant_rows(const t4_layer *layer, t4_address rows, int64_t count, t4_dtype dtype,
+                          t4_address out, t4_address flags, const t4_workspace *workspace,
+                          t4_error *error)
+{
+    t4_matmul_args args = {layer, {.m = count, .y_dtype = dtype}, rows, out, flags};
+    return count ? t4_call(&t4_op_dequant, layer->device, &args, workspace, error) : T4_OK;
 }

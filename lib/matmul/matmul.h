@@ -25,7 +25,8 @@ struct t4_layer {
     bool is_attached; /* to memory that is the caller's */
 };
 
-/* dX = dY W has dY as x and dX as y. dequant has no x, and of the options only y's type. */
+/* dX = dY W has dY as x and dX as y. Of the options dequant has only y's type, and M if x
+ * numbers the rows to look up. */
 typedef struct t4_matmul_args {
     const t4_layer *layer;
     t4_matmul_options options;

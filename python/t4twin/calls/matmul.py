@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from .. import native
@@ -101,11 +102,17 @@ def matmul_backward_input(
 
 
 @operation
-def dequant(site: Site, layer: Layer, dtype: DType = "f16") -> Array:
-    """W [n, k]"""
+def dequant(
+    site: Site, layer: Layer, dtype: DType = "f16", rows: Array | None = None
+) -> Array:
+    """W [n, k], or W[rows] for int64 `rows` of any shape. A row that W lacks is NaN."""
     w, _ = site.layer(layer)
-    values, at = site.output((w.n, w.k), dtype)
-    site.call(
-        "dequant", w.pointer, site.code_of(dtype), at, site.flags, site.workspace(0)
-    )
+    shape = (w.n,) if rows is None else tuple(rows.shape)
+    values, at = site.output((*shape, w.k), dtype)
+    rest = site.code_of(dtype), at, site.flags, site.workspace(0)
+    if rows is None:
+        site.call("dequant", w.pointer, *rest)
+    else:
+        numbers = site.address("rows", rows, None, "int64")
+        site.call("dequant_rows", w.pointer, numbers, math.prod(shape), *rest)
     return values
