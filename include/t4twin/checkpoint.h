@@ -22,7 +22,8 @@ T4_API void t4_checkpoint_close(t4_checkpoint *checkpoint);
 T4_API const char *t4_checkpoint_warning(const t4_checkpoint *checkpoint, size_t index);
 
 /* Unpacks and checks one layer, touching no other's data. Its name is the tensor's without
- * ".weight" or ".qweight". The weights outlive the checkpoint; release with t4_weights_free. */
+ * ".weight" or ".qweight", and "NAME.3" is expert 3 of the stack NAME. The weights outlive the
+ * checkpoint; release with t4_weights_free. */
 T4_API t4_status t4_checkpoint_load(const t4_checkpoint *checkpoint, const char *layer,
                                     t4_weights **weights, t4_error *error);
 
@@ -49,6 +50,7 @@ typedef struct t4_layer_info {
     int64_t group_size;
     bool act_order;
     bool nested;
+    int64_t experts; /* in a stack, whose n rows are theirs one after another; else 0 */
 } t4_layer_info;
 
 /* Layers are listed by name, with numbers in their natural order. Every tensor is in one. */
@@ -58,5 +60,23 @@ T4_API size_t t4_checkpoint_layer_count(const t4_checkpoint *checkpoint);
  * scales are not read, so a load may still find fault with them. */
 T4_API t4_status t4_checkpoint_describe(const t4_checkpoint *checkpoint, size_t index,
                                         t4_layer_info *info, t4_error *error);
+
+enum {
+    T4_MAX_RANK = 8
+};
+
+/* A tensor as it lies in its file. The pointers live as long as the checkpoint. */
+typedef struct t4_tensor_info {
+    const char *name;
+    const char *type; /* as the container spells it: "F32", "I32", "Q4_K" */
+    int rank;
+    int64_t shape[T4_MAX_RANK]; /* outermost first */
+    const void *data;           /* little-endian, and perhaps unaligned */
+    int64_t bytes;
+} t4_tensor_info;
+
+T4_API size_t t4_checkpoint_tensor_count(const t4_checkpoint *checkpoint);
+T4_API t4_status t4_checkpoint_tensor(const t4_checkpoint *checkpoint, size_t index,
+                                      t4_tensor_info *info, t4_error *error);
 
 #endif

@@ -193,3 +193,20 @@ t4_status t4_checkpoint_index(t4_checkpoint *checkpoint, const json_t *weight_ma
         t4_settings_warn(settings, "%s", settings->refusal.message);
     return T4_OK;
 }
+
+size_t t4_checkpoint_tensor_count(const t4_checkpoint *checkpoint)
+{
+    return checkpoint ? checkpoint->tensor_count : 0;
+}
+
+t4_status t4_checkpoint_tensor(const t4_checkpoint *checkpoint, size_t index, t4_tensor_info *info,
+                               t4_error *error)
+{
+    if (!info || index >= t4_checkpoint_tensor_count(checkpoint))
+        return T4_BAD_INPUT(error, "there is no tensor number %zu to describe", index);
+    const t4_tensor *tensor = &checkpoint->tensors[index];
+    *info = (t4_tensor_info){tensor->name, tensor->type, tensor->rank, .data = tensor->data,
+                             tensor->bytes};
+    memcpy(info->shape, tensor->shape, sizeof info->shape);
+    return T4_OK;
+}

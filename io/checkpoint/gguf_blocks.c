@@ -90,6 +90,7 @@ static t4_status describe(t4_reading *reading)
                             reading->codes->name, reading->codes->type);
     reading->info.format = type->format;
     reading->info.group_size = type->weights;
+    reading->info.experts = reading->codes->rank == 3 ? reading->codes->shape[0] : 0;
     return t4_reading_set_size(reading, reading->info.n, reading->info.k);
 }
 

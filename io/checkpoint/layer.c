@@ -160,12 +160,18 @@ static t4_status report_missing(const t4_checkpoint *checkpoint, const char *nam
 }
 
 t4_status t4_stored_layer_find(const t4_checkpoint *checkpoint, const char *name,
-                               const t4_stored_layer **layer, t4_error *error)
+                               const t4_stored_layer **layer, int64_t *expert, t4_error *error)
 {
     *layer = search(checkpoint, name);
+    *expert = -1;
     size_t length;
     t4_part part = split_name(name, &length);
-    if (!*layer && (part == T4_WEIGHT || part == T4_QWEIGHT || part == T4_PACKED)) {
+    const char *dot = strrchr(name, '.');
+    if (!*layer && dot && dot[1] && !dot[1 + strspn(dot + 1, "0123456789")]) {
+        *expert = strtoll(dot + 1, NULL, 10);
+        length = (size_t)(dot - name);
+    }
+    if (!*layer && (*expert >= 0 || part == T4_WEIGHT || part == T4_QWEIGHT || part == T4_PACKED)) {
         char *stem = strndup(name, length);
         if (!stem)
             return T4_NO_MEMORY(error, "a layer's name");

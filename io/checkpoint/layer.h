@@ -63,9 +63,10 @@ const char *t4_part_suffix(t4_part part);
 /* The codes, or the weight, or else any of its tensors. */
 const t4_tensor *t4_main_tensor(const t4_stored_layer *layer);
 
-/* Finds a layer by name; the error for a missing one suggests the nearest names. */
+/* Finds a layer by name; the error for a missing one suggests the nearest names. `expert` is the
+ * number after the layer's name, or -1. */
 t4_status t4_stored_layer_find(const t4_checkpoint *checkpoint, const char *name,
-                               const t4_stored_layer **layer, t4_error *error);
+                               const t4_stored_layer **layer, int64_t *expert, t4_error *error);
 
 /* One attempt to read a layer under one of the config's schemes. */
 typedef struct t4_reading {

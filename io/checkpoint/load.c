@@ -14,7 +14,8 @@ static t4_status check_bias(t4_reading *reading)
     if (!bias)
         return T4_OK;
     T4_TRY(t4_expect_floats(bias, reading->error));
-    if (bias->count != reading->info.n)
+    int64_t experts = reading->info.experts;
+    if (bias->count != reading->info.n || (experts > 1 && bias->shape[0] % experts))
         return T4_BAD_INPUT(reading->error, "%s does not fit %s, which has %" PRId64 " outputs",
                             T4_SHOW(bias), T4_SHOW(reading->codes), reading->info.n);
     return T4_OK;
@@ -177,6 +178,34 @@ static t4_status check_finite(const t4_stored_layer *layer, t4_error *error)
     return T4_OK;
 }
 
+/* One expert, as a stack of one. */
+typedef struct slice {
+    t4_stored_layer layer;
+    t4_tensor tensors[T4_PART_COUNT];
+} slice;
+
+static t4_status cut_expert(const t4_reading *stack, int64_t expert, slice *out)
+{
+    int64_t experts = stack->info.experts;
+    if (expert >= experts)
+        return T4_BAD_INPUT(stack->error, "%s has %" PRId64 " experts, and so no number %" PRId64,
+                            T4_SHOW(stack->codes), experts, expert);
+    out->layer = *stack->layer;
+    for (t4_part part = 0; part < T4_PART_COUNT; part++) {
+        const t4_tensor *whole = stack->layer->parts[part];
+        if (!whole || whole->rank == 0 || whole->count == 1 || whole->shape[0] % experts)
+            continue;
+        t4_tensor *tensor = &out->tensors[part];
+        *tensor = *whole;
+        tensor->shape[0] /= experts;
+        tensor->count /= experts;
+        tensor->bytes /= experts;
+        tensor->data += expert * tensor->bytes;
+        out->layer.parts[part] = tensor;
+    }
+    return T4_OK;
+}
+
 t4_status t4_checkpoint_load(const t4_checkpoint *checkpoint, const char *name,
                              t4_weights **weights, t4_error *error)
 {
@@ -186,13 +215,21 @@ t4_status t4_checkpoint_load(const t4_checkpoint *checkpoint, const char *name,
                                    "place for its result");
     *weights = NULL;
     const t4_stored_layer *layer;
-    T4_TRY(t4_stored_layer_find(checkpoint, name, &layer, error));
+    int64_t expert;
+    T4_TRY(t4_stored_layer_find(checkpoint, name, &layer, &expert, error));
     t4_reading reading = begin(checkpoint, layer, error);
     const t4_reader *reader = t4_choose_reader(checkpoint, layer);
     if (!reader)
         return T4_BAD_INPUT(error, "%s is not quantised%s", T4_SHOW(reading.codes),
                             checkpoint->gguf ? "" : "; t4 quantize makes a checkpoint that is");
     T4_TRY(describe_quantized(reader, &reading));
+    slice one;
+    if (expert >= 0) {
+        T4_TRY(cut_expert(&reading, expert, &one));
+        layer = &one.layer;
+        reading = begin(checkpoint, layer, error);
+        T4_TRY(describe_quantized(reader, &reading));
+    }
 
     t4_unpacked *out;
     T4_TRY(t4_unpacked_create(&reading.info, &out, error));

@@ -4,13 +4,9 @@
 
 #include <string.h>
 
-#include "t4twin/types.h"
+#include "t4twin/checkpoint.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read in host byte order");
-
-enum {
-    T4_MAX_RANK = 8
-};
 
 typedef struct t4_tensor {
     char *name;

@@ -33,6 +33,13 @@ class Checkpoint:
             for index in range(library.t4_checkpoint_layer_count(self._handle))
         ]
 
+    def tensors(self) -> Sequence[Any]:
+        """A t4_tensor_info for each. They last as long as the checkpoint."""
+        return [
+            native.result_of("checkpoint_tensor", self._handle, index)
+            for index in range(library.t4_checkpoint_tensor_count(self._handle))
+        ]
+
     def quantized_layers(self) -> list[str]:
         """Their names. Loading one that is not supported says why."""
         return [
