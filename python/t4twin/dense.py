@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.dynamic_module_utils import custom_object_save
 
-from .linear import QuantLinear
+from .module import QuantModule
 from .native import InputError
 from .parallel import ShardedLinear
 from .quantizer import forget_quantization, untie
@@ -36,7 +36,7 @@ def _without_adapter(module: Any) -> nn.Module:
     layer = module.get_base_layer()
     dtype = layer.weight.dtype
     module.float()
-    if isinstance(layer, QuantLinear):
+    if isinstance(layer, QuantModule):
         layer.make_dense(nn.Parameter(layer.weight.data.clone(), False))
     if merges:
         module.merge(safe_merge=True)
@@ -51,7 +51,7 @@ def _blocks(
     if isinstance(module, ShardedLinear):
         raise InputError("a sharded model holds only this process's part of each layer")
     state: State = {}
-    if isinstance(module, QuantLinear):
+    if isinstance(module, QuantModule):
         nn.Module._save_to_state_dict(module, state, prefix, False)
         w = module.weight.data.clone()
         state[prefix + "weight"] = w.T if module.is_transposed else w

@@ -10,6 +10,7 @@ from . import attention, blocks
 from .classes import become, combined
 from .decoder import Decoder
 from .head import Head, causal_lm_loss
+from .linear import QuantLinear
 from .projections import can_share
 from .rotary import Rotary, settle_frequencies
 from .storage import ALIGNMENT
@@ -97,7 +98,7 @@ def fuse_heads(model: nn.Module) -> None:
     for module in model.modules():
         head = module._modules.get("lm_head")
         if head is not None and any(isinstance(m, Decoder) for m in module.modules()):
-            if type(head) is nn.Linear:
+            if type(head) in (nn.Linear, QuantLinear):
                 _mix(head, Head)
             if getattr(module, "loss_function", None) is ForCausalLMLoss:
                 module.loss_function = causal_lm_loss

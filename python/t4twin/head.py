@@ -1,4 +1,4 @@
-"""The dense output layer, and the loss through it in chunks."""
+"""The output layer, dense or quantised, and the loss through it in chunks."""
 
 from typing import Any
 
@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from transformers.loss.loss_utils import ForCausalLMLoss
 
 from . import ops
+from .classes import become, combined
 from .gradients import dense_gradients
 from .lazy import Lazy
 from .linear import autocast
-from .quantized import DTYPES
+from .quantized import DTYPES, QuantizedWeight, layout_of
 
 # Logits that are held at once in training.
 CHUNK = 2**26
@@ -27,6 +28,27 @@ def dense_operands(
     return (x, w, bias) if x.dtype == w.dtype and x.dtype in DTYPES else None
 
 
+def _product(x: Tensor, w: Tensor, batch_invariant: bool = False) -> Tensor:
+    if isinstance(w, QuantizedWeight):
+        return ops.quick.matmul(x, w.packed, w.note, None, "auto", batch_invariant)
+    return ops.quick.dense_matmul(x, w, None, batch_invariant)
+
+
+def _input_gradient(dy: Tensor, w: Tensor) -> Tensor:
+    if isinstance(w, QuantizedWeight):
+        return ops.matmul_backward_input(dy, w.packed, w.note)
+    return ops.dense_backward_input(dy, w)
+
+
+def _is_left_uncomputed(x: Tensor, w: Tensor, bias: Tensor | None) -> bool:
+    return (
+        x.numel() // x.shape[-1] * len(w) > CHUNK
+        and bias is None
+        and ops.needs_gradient(x, w)
+        and not torch.compiler.is_compiling()
+    )
+
+
 class _Logits(torch.autograd.Function):
     """A product that is computed only if its values are read."""
 
@@ -40,29 +62,35 @@ class _Logits(torch.autograd.Function):
                 raise RuntimeError(
                     "these logits were left uncomputed to save memory, and the head or its input has changed since; read them before the step"
                 )
-            return ops.quick.dense_matmul(rows, matrix, None, batch_invariant)
+            return _product(rows, matrix, batch_invariant)
 
         return Lazy((*x.shape[:-1], len(w)), x.dtype, x.device, None, compute)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        return *dense_gradients(dy, ctx.needs_input_grad, *ctx.saved_tensors), None
+        x, w = ctx.saved_tensors
+        if isinstance(w, QuantizedWeight):
+            return _input_gradient(dy, w), None, None
+        return *dense_gradients(dy, ctx.needs_input_grad, x, w), None
 
 
 class Head(nn.Module):
     batch_invariant = False
 
+    def make_dense(self, *args: Any) -> None:
+        super().make_dense(*args)
+        become(self, combined("Linear", Head, type(self)))
+
     def forward(self, input: Tensor) -> Tensor:
-        if (operands := dense_operands(input, self.weight, self.bias)) is None:
+        w = self.weight
+        if operands := dense_operands(input, w, self.bias):
+            x, w, bias = operands
+            if not _is_left_uncomputed(x, w, bias):
+                return ops.quick.dense_matmul(x, w, bias, self.batch_invariant)
+        elif _is_left_uncomputed(input, w, self.bias) and layout_of(w) == "W":
+            x = autocast(input)
+        else:
             return super().forward(input)
-        x, w, bias = operands
-        if (
-            x.numel() // x.shape[-1] * len(w) <= CHUNK
-            or bias is not None
-            or not ops.needs_gradient(x, w)
-            or torch.compiler.is_compiling()
-        ):
-            return ops.quick.dense_matmul(x, w, bias, self.batch_invariant)
         logits = _Logits.apply(x, w, self.batch_invariant)
         logits.source = x, w
         return logits
@@ -80,7 +108,7 @@ class _Losses(torch.autograd.Function):
         chunks = zip(x.split(ctx.rows), labels.split(ctx.rows), strict=True)
         return torch.cat(
             [
-                ops.cross_entropy(ops.dense_matmul(rows, w), wanted, ignore_index)
+                ops.cross_entropy(_product(rows, w), wanted, ignore_index)
                 for rows, wanted in chunks
             ]
         )
@@ -97,9 +125,9 @@ class _Losses(torch.autograd.Function):
         chunks = (tensor.split(ctx.rows) for tensor in (x, labels, d_losses, dx))
         for rows, wanted, d_loss, d_rows in zip(*chunks, strict=True):
             dy = ops.cross_entropy_backward(
-                ops.dense_matmul(rows, w), wanted, d_loss, ctx.ignore_index
+                _product(rows, w), wanted, d_loss, ctx.ignore_index
             )
-            d_rows.copy_(ops.dense_backward_input(dy, w))
+            d_rows.copy_(_input_gradient(dy, w))
             if dw is not None:
                 ops.dense_backward_weight(dy, rows, dw)
         return dx, dw, None, None

@@ -14,10 +14,12 @@ from torch import nn
 from transformers.utils import cached_file, find_adapter_config_file
 
 from .fusion import fuse
+from .gguf_config import end_tokens
+from .gguf_model import GgufCheckpoint
 from .linear import QuantLinear
 from .native import InputError
 from .quantized import DTYPES, parameter_of
-from .quantizer import METHOD, T4Config, T4Quantizer, forget_quantization
+from .quantizer import GGUF, METHOD, T4Config, T4Quantizer, forget_quantization
 from .selection import layers_to_quantize
 
 HUB_OPTIONS = (
@@ -79,9 +81,17 @@ def _adopt(module: nn.Module, config: T4Config) -> None:
             _adopt(child, config)
 
 
-def _base_of(path: str, hub: dict[str, Any]) -> str:
+def _is_gguf(path: str) -> bool:
+    if not Path(path).is_file():
+        return path.endswith(".gguf") and not Path(path).exists()
+    with open(path, "rb") as file:
+        return file.read(4) == b"GGUF" or path.endswith(".gguf")
+
+
+def _base_of(path: str, hub: dict[str, Any], gguf_file: str | None) -> str:
     """Where the config is: here, or else with the model that an adapter here names."""
-    if Path(path, hub.get("subfolder", ""), "config.json").is_file():
+    folder = Path(path, hub.get("subfolder", ""))
+    if _is_gguf(path) or (folder / (gguf_file or "config.json")).is_file():
         return path
     if not Path(path).is_dir() and (
         Path(path).exists() or not re.fullmatch(HUB_NAME, path)
@@ -90,12 +100,14 @@ def _base_of(path: str, hub: dict[str, Any]) -> str:
     if adapter := find_adapter_config_file(path, **hub):
         return str(json.loads(Path(adapter).read_bytes())["base_model_name_or_path"])
     if Path(path).is_dir():
-        raise InputError(f"{path} has no config.json")
+        other = None if gguf_file else min(folder.glob("*.gguf"), default=None)
+        hint = f"; for a GGUF file, give gguf_file={other.name!r}" if other else ""
+        raise InputError(f"{path} has no {gguf_file or 'config.json'}{hint}")
     return path
 
 
 def _config_of(
-    base: str, hub: dict[str, Any], options: dict[str, Any]
+    base: str, hub: dict[str, Any], options: dict[str, Any], gguf: GgufCheckpoint | None
 ) -> tuple[Any, dict[str, Any]]:
     """It takes the options that change it, as under an auto class. The others are for the model."""
     config = options.pop("config", None)
@@ -103,9 +115,15 @@ def _config_of(
         return copy.deepcopy(config), options
     kept = {key: options.pop(key) for key in MODEL_OPTIONS if key in options}
     remote = {"trust_remote_code": kept.get("trust_remote_code")}
-    config, unused = transformers.AutoConfig.from_pretrained(
-        config or base, return_unused_kwargs=True, **remote, **hub, **options
-    )
+    if gguf and not config:
+        settings = gguf.settings()
+        config, unused = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(
+            settings, return_unused_kwargs=True, **options
+        )
+    else:
+        config, unused = transformers.AutoConfig.from_pretrained(
+            config or base, return_unused_kwargs=True, **remote, **hub, **options
+        )
     return config, kept | {key: unused[key] for key in options if key in unused}
 
 
@@ -125,6 +143,23 @@ def _class_of(config: Any) -> Any:
     return transformers.AutoModelForCausalLM
 
 
+def _from_gguf(gguf: GgufCheckpoint, config: Any, options: dict[str, Any]) -> Any:
+    """Given a gguf_file, transformers would take its own quantizer, which unpacks the layers."""
+    gguf.complete(config)
+    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    config.architectures = [kind.__name__]
+    with torch.device("meta"):
+        state = gguf.fit(kind(copy.deepcopy(config)))
+    generation = transformers.GenerationConfig.from_model_config(config)
+    generation.eos_token_id = end_tokens(gguf.metadata) or generation.eos_token_id
+    options = {"generation_config": generation} | options
+    before = GGUF.set(gguf)
+    try:
+        return kind.from_pretrained(None, config=config, state_dict=state, **options)
+    finally:
+        GGUF.reset(before)
+
+
 def from_pretrained(
     path: str | os.PathLike[str],
     format: str | None = None,
@@ -134,11 +169,13 @@ def from_pretrained(
     keep: Sequence[str] = (),
     fused: bool | None = None,
     device: torch.device | str | None = None,
+    gguf_file: str | None = None,
     **options: Any,
 ) -> Any:
     """Loads a quantised model of the class that it was saved from; `options` go to transformers.
 
     With `format`, it quantises a plain checkpoint as it loads. The device is the GPU if there is one.
+    A GGUF file is `path` itself, or `gguf_file` in that folder or repository.
     """
     if device is not None and "device_map" in options:
         raise InputError("give device or device_map, not both")
@@ -151,8 +188,14 @@ def from_pretrained(
             "group_size, nested and keep are for quantising, and need a format"
         )
     hub = {key: options.pop(key) for key in HUB_OPTIONS if key in options}
-    base = _base_of(os.fspath(path), hub)
-    config, options = _config_of(base, hub, {"device_map": _place_of(device)} | options)
+    base = _base_of(os.fspath(path), hub, gguf_file)
+    gguf_file = None if _is_gguf(base) else gguf_file
+    gguf = GgufCheckpoint(base, gguf_file, hub) if gguf_file or _is_gguf(base) else None
+    options = {"device_map": _place_of(device)} | options
+    config, options = _config_of(base, hub, options, gguf)
+    if gguf:
+        config = config.get_text_config(decoder=True)
+        forget_quantization(config)
     parts = config, config.get_text_config(decoder=True)
     stored = dict(
         next(filter(None, (getattr(c, "quantization_config", None) for c in parts)), {})
@@ -170,8 +213,13 @@ def from_pretrained(
     else:
         # transformers would hand another quantizer's checkpoint to that quantizer.
         config.quantization_config = settings.to_dict()
-        for name in () if is_ours else SETTINGS_FILES:
+        for name in () if is_ours or gguf else SETTINGS_FILES:
             cached_file(base, name, _raise_exceptions_for_missing_entries=False, **hub)
+    if gguf:
+        model = _from_gguf(gguf, config, options)
+        if base != os.fspath(path):
+            model.load_adapter(os.fspath(path), adapter_kwargs=hub)
+        return model
     return _class_of(config).from_pretrained(
         os.fspath(path), config=config, **hub, **options
     )

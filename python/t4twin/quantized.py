@@ -30,7 +30,7 @@ class Matrix:
     dtype: torch.dtype
     # A GPU's packing gives back only the codes, so the small arrays stay on the host.
     side: Weights | None = None
-    layer: "weakref.ref[Any] | None" = None
+    layers: "tuple[weakref.ref[Any], ...]" = ()
 
     @classmethod
     def of(cls, weights: Weights, device: torch.device, dtype: torch.dtype) -> "Matrix":
@@ -54,19 +54,26 @@ class Matrix:
     def to(self, device: torch.device, dtype: torch.dtype) -> "Matrix":
         if device.type == self.data.device.type or not self.data.numel():
             return replace(self, data=self.data.to(device), dtype=dtype)
-        return replace(Matrix.of(self.weights(), device, dtype), layer=self.layer)
+        return replace(Matrix.of(self.weights(), device, dtype), layers=self.layers)
 
-    def owner(self) -> Any:
-        """The QuantLinear whose weight this is, if any."""
-        layer = self.layer and self.layer()
-        weight = getattr(layer, "weight", None)
-        return layer if getattr(weight, "matrix", None) is self else None
+    def owners(self) -> list[Any]:
+        """The modules whose weight this is. Tied ones share it."""
+        return [
+            layer
+            for layer in (reference() for reference in self.layers)
+            if getattr(getattr(layer, "weight", None), "matrix", None) is self
+        ]
 
     def make_dense(self, values: Tensor | None = None) -> None:
         self.data = self.values() if values is None else values
         self.note = self.side = None
-        if (layer := self.owner()) is not None:
-            layer.weight = nn.Parameter(self.data, False)
+        _give(self.owners(), self.data)
+
+
+def _give(layers: list[Any], values: Tensor) -> None:
+    weight = nn.Parameter(values, False)
+    for layer in layers:
+        layer.weight = weight
 
 
 def _current(weight: Any) -> Tensor:
@@ -172,12 +179,12 @@ class QuantizedWeight(Tensor):
     def data(self, value: Tensor) -> None:
         is_whole = layout_of(value) == "W" and value.shape == self.shape
         if is_whole and self.successor is None:
-            matrix = replace(value.matrix, layer=self.matrix.layer)
+            matrix = replace(value.matrix, layers=self.matrix.layers)
         else:
             dense = value.dequantize() if isinstance(value, QuantizedWeight) else value
             matrix = Matrix(dense.detach().contiguous(), None, dense.dtype)
-            if (layer := self._layer()) is not None:
-                layer.weight = nn.Parameter(matrix.data, False)
+            if layers := self._layers():
+                _give(layers, matrix.data)
             elif self.successor is not None:
                 self.successor.data = matrix.data
         self.matrix = matrix
@@ -185,12 +192,11 @@ class QuantizedWeight(Tensor):
         backing = matrix.data if matrix.note is None else self.of(matrix, value.shape)
         Tensor.data.__set__(self, backing)
 
-    def _layer(self) -> Any:
-        layer = self.matrix.owner()
-        return layer if layer is not None and layer.weight is self else None
+    def _layers(self) -> list[Any]:
+        return [layer for layer in self.matrix.owners() if layer.weight is self]
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
-        if requires_grad and self._layer() is not None:
+        if requires_grad and self._layers():
             self.matrix.make_dense()
         if self.successor is not None:
             return self.successor.requires_grad_(requires_grad)
@@ -220,7 +226,7 @@ class QuantizedWeight(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         data = copy.deepcopy(self.packed, memo)
-        weight = self._over(replace(self.matrix, data=data, layer=None))
+        weight = self._over(replace(self.matrix, data=data, layers=()))
         weight.__dict__ = self.__dict__ | {"matrix": weight.matrix}
         return weight
 
@@ -310,10 +316,33 @@ def _product(func: Any, *operands: Tensor, **factors: float) -> Any:
         return None if bias else ops.matmul_backward_input(x, w.packed, w.note)
     if bias and bias[0].shape != w.shape[1:]:
         return None
-    is_invariant = getattr(
-        w.matrix.layer and w.matrix.layer(), "batch_invariant", False
+    is_invariant = any(
+        getattr(layer(), "batch_invariant", False) for layer in w.matrix.layers
     )
     return ops.matmul(x, w.packed, w.note, None, "auto", is_invariant, *bias)
+
+
+def look_up(weight: Any, rows: Tensor) -> Tensor | None:
+    """W[rows], of a whole W; None if it is no longer quantised."""
+    if not isinstance(weight, QuantizedWeight) or weight.note is None:
+        return None
+    if rows.dtype not in (torch.int32, torch.int64):
+        raise InputError(f"an embedding takes int32 or int64, not {rows.dtype}")
+    exist = (rows.clamp(0, len(weight) - 1) == rows).all()
+    torch._assert_async(exist, "an index is outside the embedding")
+    return ops.quick.dequant(weight.packed, weight.note, weight.dtype, rows.long())
+
+
+def _embedding(func: Any, weight: Tensor, rows: Tensor, *_: Any) -> Any:
+    return look_up(weight, rows) if layout_of(weight) == "W" else None
+
+
+def _equal(func: Any, a: Tensor, b: Tensor) -> Any:
+    """transformers compares tied weights while they are still placeholders."""
+    are_empty = all(
+        isinstance(t, QuantizedWeight) and not t.packed.numel() for t in (a, b)
+    )
+    return True if are_empty else None
 
 
 def _copy(func: Any, target: Tensor, source: Tensor, *_: Any) -> Any:
@@ -342,6 +371,8 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     aten._to_copy.default: _cast,
     aten.mm.default: _product,
     aten.addmm.default: _product,
+    aten.embedding.default: _embedding,
+    aten.equal.default: _equal,
     aten.copy_.default: _copy,
     aten.add.Tensor: _add,
     aten.add_.Tensor: _add,

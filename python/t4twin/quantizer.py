@@ -3,7 +3,8 @@
 import functools
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,11 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from . import attention, native, saved
 from .checkpoint import Checkpoint
+from .embedding import QuantEmbedding
 from .fusion import drop_hub_kernels, fuse, fuse_heads, unfuse
 from .linear import QuantLinear, matrix_of, round_to_nearest
 from .masks import make_mask
+from .module import QuantModule
 from .native import InputError, library
 from .quantized import DTYPES, QuantizedWeight, parameter_of, placeholder
 from .selection import NEW_HEADS, is_in_a_block, layers_to_quantize
@@ -33,6 +36,8 @@ from .tensors import name_of
 from .weights import Weights
 
 METHOD = "t4twin"
+# A GGUF file, while its model loads. transformers gets only its plain tensors, as a state dict.
+GGUF: ContextVar[Any] = ContextVar("GGUF", default=None)
 
 
 @register_quantization_config(METHOD)
@@ -149,7 +154,9 @@ class T4Quantizer(HfQuantizer):
         files = [
             str(f) for f in checkpoint_files or () if str(f).endswith(".safetensors")
         ]
-        self.checkpoint = Checkpoint(files) if files else None
+        self.checkpoint = Checkpoint(files) if files else GGUF.get()
+        if gguf := GGUF.get():
+            model.name_or_path = model.config.name_or_path = gguf.name
         if self.pre_quantized or not self.quantization_config.format:
             self._prepare_stored(model, files)
         else:
@@ -181,11 +188,24 @@ class T4Quantizer(HfQuantizer):
             # A stored layer outranks a config that ties it to the embedding.
             if model.all_tied_weights_keys.pop(key, None):
                 untie(model.config)
-            if module.bias is not None:
+            if getattr(module, "bias", None) is not None:
                 module.bias = nn.Parameter(
                     torch.empty(info.n, dtype=dtype, device="cpu")
                 )
             self._take_over(module, placeholder(info.n, info.k, dtype))
+        for key, module, weight in self._ties(model):
+            if getattr(module, "bias", None) is not None:
+                raise InputError(
+                    f"{key} has a bias, and cannot share a quantised weight"
+                )
+            self._take_over(module, weight)
+
+    def _ties(self, model: Any) -> Iterator[tuple[str, Any, Any]]:
+        """The modules that share a stored layer's weight."""
+        for key, source in model.all_tied_weights_keys.items():
+            if source in self.targets:
+                module = model.get_submodule(key.removesuffix(".weight"))
+                yield key, module, model.get_parameter(source)
 
     def _prepare_plain(self, model: Any) -> None:
         layers = self.checkpoint.layers() if self.checkpoint else ()
@@ -203,10 +223,13 @@ class T4Quantizer(HfQuantizer):
 
     @staticmethod
     def _take_over(module: nn.Module, weight: QuantizedWeight) -> None:
-        layer = QuantLinear.take_over(module, weight)
-        layer.is_loading = layer._is_hf_initialized = True
-        for parameter in (layer.weight, layer.bias):
-            if parameter is not None and not parameter.is_meta:
+        kind = QuantEmbedding if isinstance(module, nn.Embedding) else QuantLinear
+        layer = kind.take_over(module, weight)
+        layer.is_loading = True
+        # transformers has yet to fill any buffers, such as the scale of Gemma's embedding.
+        layer._is_hf_initialized = not layer._buffers
+        for parameter in layer.parameters(recurse=False):
+            if not parameter.is_meta:
                 parameter._is_hf_initialized = True
 
     def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
@@ -243,12 +266,18 @@ class T4Quantizer(HfQuantizer):
         for name, layer in model.named_modules():
             if layer in self.stored and self.checkpoint:
                 weights = self.checkpoint.load(native.text(self.stored[layer].name))
-                device = get_device(self.device_map or {"": "cpu"}, f"{name}.weight")
-                layer.hold(weights, torch.device(device), layer.weight.dtype)
+                device = self._device_of(f"{name}.weight")
+                layer.hold(weights, device, layer.weight.dtype)
             vars(layer).pop("is_loading", None)
+        for key, module, weight in self._ties(model):
+            moved = weight.to(self._device_of(key))
+            module.weight = weight if moved is weight else nn.Parameter(moved, False)
         vars(model).update(self.borrowed)
         self._forget()
         return self.adopt(model)
+
+    def _device_of(self, key: str) -> torch.device:
+        return torch.device(get_device(self.device_map or {"": "cpu"}, key))
 
     def adopt(self, model: Any) -> Any:
         """Marks a model whose layers are quantised."""
@@ -270,7 +299,7 @@ class T4Quantizer(HfQuantizer):
 
     def get_state_dict_and_metadata(self, model: Any) -> tuple[None, dict[str, str]]:
         """A quantised model is saved under its own names; one that has become dense, as any other."""
-        if any(isinstance(module, QuantLinear) for module in model.modules()):
+        if any(isinstance(module, QuantModule) for module in model.modules()):
             model._weight_conversions = []
         else:
             forget_quantization(model.config)
@@ -283,10 +312,11 @@ class T4Quantizer(HfQuantizer):
         if dtype:
             model.to(dtype)
         for name, layer in model.named_modules():
-            if isinstance(layer, QuantLinear):
-                weight = nn.Parameter(layer.weight.data.clone())
+            if isinstance(layer, QuantModule):
                 has_adapter = name.endswith(".base_layer")
-                layer.make_dense(weight.requires_grad_(not has_adapter), has_adapter)
+                weight = nn.Parameter(layer.weight.data.clone(), not has_adapter)
+                for sharer in layer.sharers():
+                    sharer.make_dense(weight, has_adapter)
         unfuse(model)
         self.remove_quantization_config(model)
         forget_quantization(model.config)

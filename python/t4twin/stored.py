@@ -69,7 +69,7 @@ def _check_rest(model: Any, names: _Names, keys: list[str]) -> None:
 def place_layers(
     model: Any, checkpoint: Checkpoint, files: list[str]
 ) -> tuple[dict[nn.Module, Any], set[str]]:
-    """Each linear module's t4_layer_info, and patterns for those layers' tensors."""
+    """Each linear or embedding module's t4_layer_info, and patterns for those layers' tensors."""
     names, places, taken = _Names(model), {}, set()
     for layer in checkpoint.layers():
         if layer.kind == library.T4_LAYER_PLAIN:
@@ -86,14 +86,17 @@ def place_layers(
                 "with a quantised layer; quantise the plain checkpoint instead"
             )
         module = model.get_submodule(name.rpartition(".")[0])
-        if not is_linear(module) or matrix_of(module, module.weight).shape != (
+        is_table = isinstance(module, nn.Embedding) and not layer.has_bias
+        if not (is_table or is_linear(module)) or matrix_of(
+            module, module.weight
+        ).shape != (
             layer.n,
             layer.k,
         ):
             raise InputError(
                 f"the model has no linear layer {stored} of {layer.n} x {layer.k}"
             )
-        if module.bias is not None and not layer.has_bias:
+        if not is_table and module.bias is not None and not layer.has_bias:
             raise InputError(f"the checkpoint lacks {stored}.bias")
         places[module] = layer
         taken.add(stored)
