@@ -35,7 +35,7 @@ static void describe(const t4_checkpoint *checkpoint, size_t index, layer *out)
 static void print_row(const layer *row, int name_width)
 {
     const t4_layer_info *info = &row->info;
-    char shape[48] = "-", group[24] = "-", bits[24] = "-", notes[48];
+    char shape[48] = "-", group[24] = "-", bits[24] = "-", experts[32] = "", notes[80];
     bool quantized = info->kind == T4_LAYER_QUANTIZED;
     if (info->n || info->kind == T4_LAYER_PLAIN)
         snprintf(shape, sizeof shape, "%" PRId64 " x %" PRId64, info->n, info->k);
@@ -44,7 +44,9 @@ static void print_row(const layer *row, int name_width)
     if (info->n && info->bytes)
         snprintf(bits, sizeof bits, "%.2f",
                  8.0 * (double)info->bytes / (double)(info->n * info->k));
-    snprintf(notes, sizeof notes, "%s%s%s%s", info->act_order ? "  act-order" : "",
+    if (info->experts)
+        snprintf(experts, sizeof experts, "  %" PRId64 " experts", info->experts);
+    snprintf(notes, sizeof notes, "%s%s%s%s%s", experts, info->act_order ? "  act-order" : "",
              info->nested ? "  nested" : "", info->has_bias ? "  bias" : "",
              info->kind == T4_LAYER_REFUSED ? "  refused" : "");
     printf("%-*s  %-14s  %-6s  %16s  %6s  %12" PRId64 "  %6s%s\n", name_width, row->name,
@@ -86,13 +88,13 @@ static json_t *layer_json(const layer *row)
         json_pack("{so ss ss sI sI sI sb}", "name", name ? name : json_string(row->name), "kind",
                   kind_names[info->kind], "storage", info->storage, "n", (json_int_t)info->n, "k",
                   (json_int_t)info->k, "bytes", (json_int_t)info->bytes, "bias", info->has_bias);
-    json_t *more = info->kind == T4_LAYER_QUANTIZED
-                       ? json_pack("{ss sI sb sb}", "format", t4_format_name(info->format),
-                                   "group_size", (json_int_t)info->group_size, "act_order",
-                                   info->act_order, "nested", info->nested)
-                   : info->kind == T4_LAYER_REFUSED
-                       ? json_pack("{ss}", "reason", row->refusal.message)
-                       : json_object();
+    json_t *more =
+        info->kind == T4_LAYER_QUANTIZED
+            ? json_pack("{ss sI sb sb sI}", "format", t4_format_name(info->format), "group_size",
+                        (json_int_t)info->group_size, "act_order", info->act_order, "nested",
+                        info->nested, "experts", (json_int_t)info->experts)
+        : info->kind == T4_LAYER_REFUSED ? json_pack("{ss}", "reason", row->refusal.message)
+                                         : json_object();
     return json_object_update_new(object, more) == 0 ? json_incref(object) : NULL;
 }
 

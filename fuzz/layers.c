@@ -3,6 +3,7 @@
  *
  *   input  = config newline tensor*          config.json, with optional "side" and "weight_map"
  *   tensor = name type rows columns fill     -1 leaves a dimension out
+ *   type   = "U8" | "U8:2:3" | ...           with up to two dimensions of one digit before those
  *
  * The fill is a list of 32-bit words in hex, or JSON; it repeats to the tensor's end. */
 #include <stdio.h>
@@ -46,14 +47,18 @@ static int element_size(const char *type)
 static uint8_t *add_tensor(t4_checkpoint *checkpoint, const char *line)
 {
     char name[64], type[16];
-    int shape[2], used = 0;
+    int shape[4] = {-1, -1}, used = 0;
     t4_tensor *tensor;
-    if (sscanf(line, "%63s %15s %4d %4d %n", name, type, &shape[0], &shape[1], &used) != 4 ||
-        !element_size(type) || shape[0] > MAX_SIZE || shape[1] > MAX_SIZE ||
+    if (sscanf(line, "%63s %15s %4d %4d %n", name, type, &shape[2], &shape[3], &used) != 4)
+        return NULL;
+    char *outer = type + strcspn(type, ":");
+    sscanf(outer, ":%1d:%1d", &shape[0], &shape[1]);
+    *outer = '\0';
+    if (!element_size(type) || shape[2] > MAX_SIZE || shape[3] > MAX_SIZE ||
         t4_checkpoint_add_tensor(checkpoint, name, strlen(name), &tensor, NULL) != T4_OK)
         return NULL;
     memcpy(tensor->type, type, sizeof type);
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 4; i++)
         if (shape[i] >= 0)
             tensor->shape[tensor->rank++] = shape[i];
     t4_tensor_count(tensor, NULL);

@@ -1,5 +1,6 @@
 #include "fuzz/support/checkpoint.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,6 +10,30 @@ static void require(bool holds, const char *what, const t4_error *error)
         return;
     fprintf(stderr, "FAIL checkpoint: %s (last message: %s)\n", what, error->message);
     abort();
+}
+
+/* The last expert's last row is the stack's. */
+static void check_last_expert(const t4_checkpoint *checkpoint, const t4_layer_info *info,
+                              const float *last_row)
+{
+    char name[256];
+    t4_error error = {0};
+    t4_weights *expert;
+    int length = snprintf(name, sizeof name, "%s.%" PRId64, info->name, info->experts - 1);
+    const t4_stored_layer *named;
+    int64_t number;
+    if (length >= (int)sizeof name ||
+        t4_stored_layer_find(checkpoint, name, &named, &number, NULL) != T4_OK || number < 0)
+        return;
+    require(t4_checkpoint_load(checkpoint, name, &expert, &error) == T4_OK, "an expert is refused",
+            &error);
+    float *row = calloc((size_t)info->k, sizeof *row);
+    t4_ref_weight_row(expert, expert->n - 1, row);
+    require(expert->n * info->experts == info->n &&
+                memcmp((void *)row, last_row, (size_t)info->k * sizeof *row) == 0,
+            "an expert is not its part of the stack", &error);
+    free(row);
+    t4_weights_free(expert);
 }
 
 static void load_layer(const t4_checkpoint *checkpoint, size_t index)
@@ -30,6 +55,8 @@ static void load_layer(const t4_checkpoint *checkpoint, size_t index)
     float *row = calloc((size_t)weights->k, sizeof *row);
     if (row)
         t4_ref_weight_row(weights, weights->n - 1, row);
+    if (row && info.experts)
+        check_last_expert(checkpoint, &info, row);
     free(row);
     t4_weights_free(weights);
 }

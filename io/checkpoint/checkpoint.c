@@ -142,11 +142,6 @@ t4_status t4_checkpoint_check_extents(t4_checkpoint *checkpoint, size_t first, c
     return T4_OK;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const t4_tensor *)a)->name, ((const t4_tensor *)b)->name);
-}
-
 /* Drops each tensor that the index places in another file. */
 static void keep_indexed(t4_checkpoint *checkpoint, const json_t *weight_map)
 {
@@ -165,12 +160,10 @@ static void keep_indexed(t4_checkpoint *checkpoint, const json_t *weight_map)
 static t4_status check_indexed(const t4_checkpoint *checkpoint, json_t *map, t4_error *error)
 {
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
-        t4_tensor key = {.name = (char *)json_object_iter_key(at)};
-        if (checkpoint->tensor_count == 0 ||
-            !bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key,
-                     compare_names))
+        const char *name = json_object_iter_key(at);
+        if (!t4_checkpoint_find_tensor(checkpoint, name))
             return T4_BAD_INPUT(error, "%s: the index puts %s in %s, which has no such tensor",
-                                checkpoint->path, key.name, t4_json_text(map, key.name));
+                                checkpoint->path, name, t4_json_text(map, name));
     }
     return T4_OK;
 }
@@ -180,9 +173,9 @@ t4_status t4_checkpoint_index(t4_checkpoint *checkpoint, const json_t *weight_ma
     keep_indexed(checkpoint, weight_map);
     t4_tensor *tensors = checkpoint->tensors;
     if (checkpoint->tensor_count)
-        qsort(tensors, checkpoint->tensor_count, sizeof *tensors, compare_names);
+        qsort(tensors, checkpoint->tensor_count, sizeof *tensors, t4_tensor_order);
     for (size_t i = 1; i < checkpoint->tensor_count; i++)
-        if (compare_names(&tensors[i - 1], &tensors[i]) == 0)
+        if (t4_tensor_order(&tensors[i - 1], &tensors[i]) == 0)
             return T4_BAD_INPUT(error, "two tensors are named %s, in %s and in %s", tensors[i].name,
                                 checkpoint->shards[tensors[i - 1].shard].path,
                                 checkpoint->shards[tensors[i].shard].path);

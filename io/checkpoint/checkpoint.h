@@ -56,6 +56,9 @@ t4_status t4_gguf_parse(t4_checkpoint *checkpoint, t4_shard *shard, t4_error *er
 t4_status t4_checkpoint_check_extents(t4_checkpoint *checkpoint, size_t first, const uint8_t *start,
                                       t4_error *error);
 
+/* Among the sorted tensors; NULL if there is none. */
+const t4_tensor *t4_checkpoint_find_tensor(const t4_checkpoint *checkpoint, const char *name);
+
 /* Gathers the sorted tensors into layers. */
 t4_status t4_checkpoint_find_layers(t4_checkpoint *checkpoint, t4_error *error);
 

@@ -124,11 +124,10 @@ static t4_status describe_packed(t4_reading *reading)
     const t4_tensor *codes, *scales;
     int bits = 0;
     T4_TRY(t4_reading_need(reading, T4_PACKED, &codes));
-    if (t4_tensor_is(codes, "U8") || reading->scheme->floating == T4_YES)
+    if (reading->scheme->floating == T4_YES)
         return T4_BAD_INPUT(
             reading->error,
-            "%s: packed floats (nvfp4-pack-quantized, mxfp4-pack-quantized) are not "
-            "supported; pack-quantized integers are",
+            "%s contradicts the config's type: packed floats (nvfp4 and mxfp4) are U8",
             T4_SHOW(codes));
     T4_TRY(t4_expect_matrix(codes, "I32", reading->error));
     T4_TRY(read_size(reading));
@@ -269,6 +268,6 @@ const t4_reader t4_packed_reader = {"pack-quantized", 1u << T4_METHOD_COMPRESSED
                                     unpack_packed};
 const t4_reader t4_int8_reader = {"int-quantized", 1u << T4_METHOD_COMPRESSED,
                                   T4_PART(T4_WEIGHT) | SCALE_PARTS, describe_int8, unpack_bytes};
-const t4_reader t4_fp8_reader = {"fp8", 1u << T4_METHOD_COMPRESSED | 1u << T4_METHOD_FP8,
-                                 T4_PART(T4_WEIGHT) | T4_PART(T4_SCALE_INV) | SCALE_PARTS,
-                                 describe_fp8, unpack_fp8};
+const t4_reader t4_fp8_reader = {
+    "fp8", 1u << T4_METHOD_COMPRESSED | 1u << T4_METHOD_FP8 | 1u << T4_METHOD_MODELOPT,
+    T4_PART(T4_WEIGHT) | T4_PART(T4_SCALE_INV) | SCALE_PARTS, describe_fp8, unpack_fp8};

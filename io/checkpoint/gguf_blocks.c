@@ -1,78 +1,200 @@
-/* GGUF's quantised types. A tensor is an array of blocks, each with its own f16 scale. */
+/* GGUF's quantised types. A tensor is an array of blocks, each with its own scales. */
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
 #include "io/checkpoint/layer.h"
 
-/* f16 d, u8 qs[16]. Weight i is the low nibble of qs[i], weight i + 16 the high one, less 8. */
-static void unpack_q4_0(const uint8_t *restrict block, int64_t index, t4_unpacked *out)
+/* Where a block's arrays go. */
+typedef struct place {
+    uint8_t *codes, *scale_codes, *min_codes;
+    float *scale, *min;
+} place;
+
+static float f16_at(const uint8_t *bytes)
 {
-    uint8_t *restrict codes = out->codes + 32 * index;
-    out->scales[index] = t4_load_float(block, T4_F16, 0);
-    for (int i = 0; i < 16; i++) {
-        codes[i] = (block[2 + i] & 15) ^ 8;
-        codes[i + 16] = (block[2 + i] >> 4) ^ 8;
+    return t4_load_float(bytes, T4_F16, 0);
+}
+
+/* ORs `count` fields of `bits` into the codes, from bit `to` up. The bytes go in runs: all the
+ * lowest fields of a run come first, then all its next ones, and so on. */
+static inline void spread(const uint8_t *restrict bytes, int run, int bits, int count, int to,
+                          uint8_t *restrict codes)
+{
+    int fields = 8 / bits;
+    for (int part = 0; part < count / run; part++)
+        for (int i = 0; i < run; i++)
+            codes[run * part + i] |=
+                (uint8_t)((bytes[part / fields * run + i] >> part % fields * bits &
+                           ((1 << bits) - 1))
+                          << to);
+}
+
+static void flip(uint8_t *codes, int count, uint8_t bit)
+{
+    for (int i = 0; i < count; i++)
+        codes[i] ^= bit;
+}
+
+/* f16 d, u8 qs[16] */
+static void unpack_iq4_nl(const uint8_t *block, place out)
+{
+    *out.scale = f16_at(block);
+    spread(block + 2, 16, 4, 32, 0, out.codes);
+}
+
+/* The same, with 8 added to signed codes. */
+static void unpack_q4_0(const uint8_t *block, place out)
+{
+    unpack_iq4_nl(block, out);
+    flip(out.codes, 32, 8);
+}
+
+/* f16 d, f16 m, u8 qs[16] */
+static void unpack_q4_1(const uint8_t *block, place out)
+{
+    *out.scale = f16_at(block);
+    *out.min = f16_at(block + 2);
+    spread(block + 4, 16, 4, 32, 0, out.codes);
+}
+
+/* f16 d, u8 qh[4], u8 qs[16] */
+static void unpack_q5_0(const uint8_t *block, place out)
+{
+    *out.scale = f16_at(block);
+    spread(block + 2, 1, 1, 32, 4, out.codes);
+    spread(block + 6, 16, 4, 32, 0, out.codes);
+}
+
+/* f16 d, f16 m, u8 qh[4], u8 qs[16] */
+static void unpack_q5_1(const uint8_t *block, place out)
+{
+    *out.scale = f16_at(block);
+    *out.min = f16_at(block + 2);
+    spread(block + 4, 1, 1, 32, 4, out.codes);
+    spread(block + 8, 16, 4, 32, 0, out.codes);
+}
+
+/* f16 d, i8 qs[32] */
+static void unpack_q8_0(const uint8_t *block, place out)
+{
+    *out.scale = f16_at(block);
+    memcpy(out.codes, block + 2, 32);
+}
+
+/* u8 scales[16], with the mins in their high nibbles, u8 qs[64], f16 d, f16 dmin */
+static void unpack_q2_k(const uint8_t *block, place out)
+{
+    for (int j = 0; j < 16; j++) {
+        out.scale_codes[j] = block[j] & 15;
+        out.min_codes[j] = block[j] >> 4;
     }
+    spread(block + 16, 32, 2, T4_SUPER_BLOCK, 0, out.codes);
+    *out.scale = f16_at(block + 80);
+    *out.min = f16_at(block + 82);
 }
 
-/* f16 d, i8 qs[32]. */
-static void unpack_q8_0(const uint8_t *restrict block, int64_t index, t4_unpacked *out)
+/* u8 qh[32], u8 qs[64], u8 scales_l[8], u8 scales_h[4], f16 d. 32 is added to signed scales. */
+static void unpack_q3_k(const uint8_t *block, place out)
 {
-    out->scales[index] = t4_load_float(block, T4_F16, 0);
-    memcpy(out->codes + 32 * index, block + 2, 32);
+    spread(block, 32, 1, T4_SUPER_BLOCK, 2, out.codes);
+    spread(block + 32, 32, 2, T4_SUPER_BLOCK, 0, out.codes);
+    spread(block + 96, 8, 4, 16, 0, out.scale_codes);
+    spread(block + 104, 4, 2, 16, 4, out.scale_codes);
+    flip(out.scale_codes, 16, 32);
+    *out.scale = f16_at(block + 108);
 }
 
-/* f16 d, f16 dmin, u8 s[12], u8 qs[128]. The eight 6-bit scales and mins are in s: the first four
- * of each in the low bits of s[0..7], the rest in the nibbles of s[8..11] and the bits left over.
- */
-static void unpack_q4_k(const uint8_t *restrict block, int64_t index, t4_unpacked *out)
+/* f16 d, f16 dmin, u8 s[12]. The eight 6-bit scales and mins are in s: the first four of each in
+ * the low bits of s[0..7], the rest in the nibbles of s[8..11] and the bits left over. */
+static void unpack_scales_and_mins(const uint8_t *block, place out)
 {
-    const uint8_t *s = block + 4, *qs = block + 16;
-    uint8_t *restrict codes = out->codes + T4_SUPER_BLOCK * index;
-    uint8_t *scales = out->scale_codes + 8 * index, *mins = out->min_codes + 8 * index;
-    out->scales[index] = t4_load_float(block, T4_F16, 0);
-    out->mins[index] = t4_load_float(block, T4_F16, 1);
+    const uint8_t *s = block + 4;
+    *out.scale = f16_at(block);
+    *out.min = f16_at(block + 2);
     for (int j = 0; j < 4; j++) {
-        scales[j] = s[j] & 63;
-        mins[j] = s[j + 4] & 63;
-        scales[j + 4] = (uint8_t)((s[j + 8] & 15) | s[j] >> 6 << 4);
-        mins[j + 4] = (uint8_t)(s[j + 8] >> 4 | s[j + 4] >> 6 << 4);
+        out.scale_codes[j] = s[j] & 63;
+        out.min_codes[j] = s[j + 4] & 63;
+        out.scale_codes[j + 4] = (uint8_t)((s[j + 8] & 15) | s[j] >> 6 << 4);
+        out.min_codes[j + 4] = (uint8_t)(s[j + 8] >> 4 | s[j + 4] >> 6 << 4);
     }
-    for (int j = 0; j < 8; j++)
-        for (int i = 0; i < 32; i++)
-            codes[32 * j + i] = qs[j / 2 * 32 + i] >> j % 2 * 4 & 15;
 }
 
-/* u8 ql[128], u8 qh[64], i8 sc[16], f16 d. Each half has four runs of 32 weights. */
-static void unpack_q6_k(const uint8_t *restrict block, int64_t index, t4_unpacked *out)
+/* Those, then u8 qs[128] */
+static void unpack_q4_k(const uint8_t *block, place out)
 {
-    uint8_t *restrict codes = out->codes + T4_SUPER_BLOCK * index;
-    memcpy(out->scale_codes + 16 * index, block + 192, 16);
-    out->scales[index] = t4_load_float(block + 208, T4_F16, 0);
-    for (int half = 0; half < 2; half++) {
-        for (int run = 0; run < 4; run++) {
-            const uint8_t *low = block + 64 * half + run % 2 * 32, *high = block + 128 + 32 * half;
-            for (int i = 0; i < 32; i++)
-                codes[128 * half + 32 * run + i] =
-                    (uint8_t)((low[i] >> run / 2 * 4 & 15) | (high[i] >> 2 * run & 3) << 4);
-        }
-    }
+    unpack_scales_and_mins(block, out);
+    spread(block + 16, 32, 4, T4_SUPER_BLOCK, 0, out.codes);
+}
+
+/* Those, then u8 qh[32], u8 qs[128] */
+static void unpack_q5_k(const uint8_t *block, place out)
+{
+    unpack_scales_and_mins(block, out);
+    spread(block + 16, 32, 1, T4_SUPER_BLOCK, 4, out.codes);
+    spread(block + 48, 32, 4, T4_SUPER_BLOCK, 0, out.codes);
+}
+
+/* u8 ql[128], u8 qh[64], i8 scales[16], f16 d */
+static void unpack_q6_k(const uint8_t *block, place out)
+{
+    spread(block, 64, 4, T4_SUPER_BLOCK, 0, out.codes);
+    spread(block + 128, 32, 2, T4_SUPER_BLOCK, 4, out.codes);
+    memcpy(out.scale_codes, block + 192, 16);
+    *out.scale = f16_at(block + 208);
+}
+
+/* f16 d, u8 scales_h[2], u8 scales_l[4], u8 qs[128]. 32 is added to signed scales. */
+static void unpack_iq4_xs(const uint8_t *block, place out)
+{
+    *out.scale = f16_at(block);
+    spread(block + 2, 1, 2, 8, 4, out.scale_codes);
+    spread(block + 4, 1, 4, 8, 0, out.scale_codes);
+    flip(out.scale_codes, 8, 32);
+    spread(block + 8, 16, 4, T4_SUPER_BLOCK, 0, out.codes);
+}
+
+/* u8 e, u8 qs[16] */
+static void unpack_mxfp4(const uint8_t *block, place out)
+{
+    out.scale_codes[0] = block[0];
+    spread(block + 1, 16, 4, 32, 0, out.codes);
+    t4_unsign_zeros(out.codes, 32);
+}
+
+/* u8 scales[4], u8 qs[32]. A scale is E4M3 with no sign, and ggml reads its NaN as 0. */
+static void unpack_nvfp4(const uint8_t *block, place out)
+{
+    for (int j = 0; j < 4; j++)
+        out.scale_codes[j] = block[j] == 0x7f ? 0 : block[j] & 0x7f;
+    spread(block + 4, 8, 4, 64, 0, out.codes);
+    t4_unsign_zeros(out.codes, 64);
 }
 
 typedef struct block_type {
     const char *name;
     t4_format format;
     int weights;
-    void (*unpack)(const uint8_t *restrict block, int64_t index, t4_unpacked *out);
+    int scale_codes;
+    void (*unpack)(const uint8_t *block, place out);
 } block_type;
 
 static const block_type *find_type(const t4_tensor *tensor)
 {
     static const block_type types[] = {
-        {"Q4_0", T4_FORMAT_S4, 32, unpack_q4_0},
-        {"Q8_0", T4_FORMAT_S8, 32, unpack_q8_0},
-        {"Q4_K", T4_FORMAT_Q4_K, T4_SUPER_BLOCK, unpack_q4_k},
-        {"Q6_K", T4_FORMAT_Q6_K, T4_SUPER_BLOCK, unpack_q6_k},
+        {"Q4_0", T4_FORMAT_S4, 32, 0, unpack_q4_0},
+        {"Q4_1", T4_FORMAT_Q4_1, 32, 0, unpack_q4_1},
+        {"Q5_0", T4_FORMAT_Q5_0, 32, 0, unpack_q5_0},
+        {"Q5_1", T4_FORMAT_Q5_1, 32, 0, unpack_q5_1},
+        {"Q8_0", T4_FORMAT_S8, 32, 0, unpack_q8_0},
+        {"Q2_K", T4_FORMAT_Q2_K, T4_SUPER_BLOCK, 16, unpack_q2_k},
+        {"Q3_K", T4_FORMAT_Q3_K, T4_SUPER_BLOCK, 16, unpack_q3_k},
+        {"Q4_K", T4_FORMAT_Q4_K, T4_SUPER_BLOCK, 8, unpack_q4_k},
+        {"Q5_K", T4_FORMAT_Q5_K, T4_SUPER_BLOCK, 8, unpack_q5_k},
+        {"Q6_K", T4_FORMAT_Q6_K, T4_SUPER_BLOCK, 16, unpack_q6_k},
+        {"IQ4_NL", T4_FORMAT_IQ4_NL, 32, 0, unpack_iq4_nl},
+        {"IQ4_XS", T4_FORMAT_IQ4_XS, T4_SUPER_BLOCK, 8, unpack_iq4_xs},
+        {"MXFP4", T4_FORMAT_MXFP4, 32, 1, unpack_mxfp4},
+        {"NVFP4", T4_FORMAT_NVFP4, 64, 4, unpack_nvfp4},
     };
     for (size_t i = 0; i < T4_COUNT(types); i++)
         if (t4_tensor_is(tensor, types[i].name))
@@ -83,14 +205,22 @@ static const block_type *find_type(const t4_tensor *tensor)
 /* The rows of a stack of experts follow one another, as one tall matrix. */
 static t4_status describe(t4_reading *reading)
 {
-    const block_type *type = find_type(reading->codes);
+    const t4_tensor *codes = reading->codes, *scale = reading->layer->parts[T4_GGUF_SCALE];
+    const block_type *type = find_type(codes);
     if (!type)
         return T4_BAD_INPUT(reading->error,
-                            "%s: GGUF's %s is not supported; Q4_0, Q8_0, Q4_K and Q6_K are",
-                            reading->codes->name, reading->codes->type);
+                            "%s: GGUF's %s is not supported; Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to "
+                            "Q6_K, IQ4_NL, IQ4_XS, MXFP4 and NVFP4 are",
+                            codes->name, codes->type);
+    bool is_nvfp4 = type->format == T4_FORMAT_NVFP4;
+    if (scale && !is_nvfp4)
+        return T4_BAD_INPUT(reading->error, "%s is read only beside NVFP4, not beside %s",
+                            T4_SHOW(scale), T4_SHOW(codes));
     reading->info.format = type->format;
-    reading->info.group_size = type->weights;
-    reading->info.experts = reading->codes->rank == 3 ? reading->codes->shape[0] : 0;
+    reading->info.group_size = is_nvfp4 ? type->weights / type->scale_codes : type->weights;
+    reading->info.experts = codes->rank == 3 ? codes->shape[0] : 0;
+    if (scale)
+        T4_TRY(t4_check_tensor_scale(reading, scale));
     return t4_reading_set_size(reading, reading->info.n, reading->info.k);
 }
 
@@ -99,10 +229,21 @@ static void unpack(const t4_reading *reading, t4_unpacked *out)
     const t4_tensor *tensor = reading->codes;
     const block_type *type = find_type(tensor);
     int64_t blocks = tensor->count / type->weights, size = tensor->bytes / blocks;
+    bool has_f16 = t4_formats[type->format].scaling == T4_SCALING_FLOAT;
     T4_PARALLEL_FOR(tensor->count >= T4_PARALLEL_MIN)
-    for (int64_t i = 0; i < blocks; i++)
-        type->unpack(tensor->data + i * size, i, out);
+    for (int64_t i = 0; i < blocks; i++) {
+        int64_t first = i * type->scale_codes;
+        type->unpack(tensor->data + i * size,
+                     (place){.codes = out->codes + i * type->weights,
+                             .scale_codes = out->scale_codes ? out->scale_codes + first : NULL,
+                             .min_codes = out->min_codes ? out->min_codes + first : NULL,
+                             .scale = has_f16 ? out->scales + i : NULL,
+                             .min = out->mins ? out->mins + i : NULL});
+    }
+    if (type->format == T4_FORMAT_NVFP4)
+        t4_unpack_tensor_scales(reading->layer->parts[T4_GGUF_SCALE], NULL, out);
 }
 
 /* Its layers are listed under their own types' names. */
-const t4_reader t4_gguf_reader = {NULL, 0, T4_PART(T4_WEIGHT), describe, unpack};
+const t4_reader t4_gguf_reader = {NULL, 0, T4_PART(T4_WEIGHT) | T4_PART(T4_GGUF_SCALE), describe,
+                                  unpack};

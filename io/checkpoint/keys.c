@@ -1,8 +1,8 @@
 /* Every key that a producer writes into a quantization_config, and what becomes of it.
  *
  * From the sources of GPTQModel 7.0 to 7.7, AutoGPTQ 0.7.1, AutoAWQ 0.2.9, AutoRound 0.16.1,
- * compressed-tensors 0.10 and 0.21 (which writes llm-compressor's), bitsandbytes 0.50.2 and
- * transformers 5.27, with the keys that their earlier releases left in published models. */
+ * compressed-tensors 0.10 and 0.21 (which writes llm-compressor's), bitsandbytes 0.50.2, ModelOpt
+ * and transformers 5.27, with the keys that their earlier releases left in published models. */
 #include "io/checkpoint/keys.h"
 
 #include <stdio.h>
@@ -39,6 +39,7 @@ enum {
     FP8 = 1 << T4_METHOD_FP8,
     BNB = 1 << T4_METHOD_BNB,
     T4TWIN = 1 << T4_METHOD_T4TWIN,
+    MODELOPT = 1 << T4_METHOD_MODELOPT,
     GPTQMODEL = GPTQ | AWQ | FP8 | BNB, /* what that tool writes */
     ANY = ~0
 };
@@ -100,9 +101,13 @@ static const row rows[] = {
     {BNB_STATE, ANY, APPLIED, .keys = "quant_type blocksize shape nested_blocksize nested_offset"},
     {BNB_STATE, ANY, HARMLESS, .keys = "dtype nested_dtype"},
     {TOP, COMPRESSED, APPLIED, .keys = "version"},
-    {TOP, COMPRESSED, SECTIONS, GROUP, .keys = "config_groups"},
-#define LAYOUTS "dense pack-quantized int-quantized float-quantized naive-quantized mixed-precision"
-#define ONLY_LAYOUTS "pack-quantized, int-quantized, float-quantized and naive-quantized are read"
+    {TOP, COMPRESSED | MODELOPT, SECTIONS, GROUP, .keys = "config_groups"},
+#define LAYOUTS                                                                                    \
+    "dense pack-quantized int-quantized float-quantized naive-quantized mixed-precision "          \
+    "nvfp4-pack-quantized mxfp4-pack-quantized"
+#define ONLY_LAYOUTS                                                                               \
+    "pack-quantized, int-quantized, float-quantized, naive-quantized, "                            \
+    "nvfp4-pack-quantized and mxfp4-pack-quantized are read"
     {TOP, COMPRESSED, REFUSED, .keys = "format", ONLY_LAYOUTS, LAYOUTS " fakequant"},
     {GROUP, ANY, REFUSED, .keys = "format", ONLY_LAYOUTS, LAYOUTS},
     {GROUP, ANY, SECTION, WEIGHTS, .keys = "weights"},
@@ -111,6 +116,14 @@ static const row rows[] = {
     {WEIGHTS, ANY, REFUSED, .keys = "type", "only int and float weights are read", "int float"},
     {WEIGHTS, ANY, REFUSED, .keys = "sub_block_structure scale_block_structure",
      "blocks within blocks are not read"},
+    {TOP, MODELOPT, SECTION, TOP, .keys = "quantization"},
+    {TOP, MODELOPT, SECTIONS, TOP, .keys = "quantized_layers"},
+    {TOP, MODELOPT, REFUSED, .keys = "quant_algo",
+     "of ModelOpt's algorithms, plain NVFP4, MXFP4 and FP8 are read",
+     "NVFP4 W4A16_NVFP4 MXFP4 W4A16_MXFP4 W4A8_MXFP4_FP8 FP8 FP8_PER_CHANNEL_PER_TOKEN "
+     "MIXED_PRECISION"},
+    {TOP, MODELOPT, REFUSED, .keys = "pre_quant_scale has_zero_point lora_rank",
+     "it scales or corrects the layers as they run, and t4twin does not"},
     {TOP, T4TWIN, APPLIED, .keys = "version"},
 
     /* The tensors themselves show these: their types and sizes, and which layers are quantised. */
@@ -125,13 +138,14 @@ static const row rows[] = {
      .keys = "_load_in_4bit bnb_4bit_quant_storage llm_int8_skip_modules format block_size "
              "compress_statistics"},
     {TOP, COMPRESSED, HARMLESS, .keys = "quantization_status global_compression_ratio"},
+    {TOP, MODELOPT, HARMLESS, .keys = "exclude_modules group_size producer quant_library"},
     {GROUP, ANY, HARMLESS, .keys = "targets"},
     {WEIGHTS, ANY, HARMLESS, .keys = "dynamic scale_dtype zp_dtype"},
     {TOP, T4TWIN, HARMLESS, .keys = "format group_size nested keep fused"},
 
     /* How another runtime rounds activations and its KV cache. t4twin leaves them unrounded, which
      * is the function that the rounding approximates. */
-    {TOP, ANY, HARMLESS, .keys = "kv_cache_scheme"},
+    {TOP, ANY, HARMLESS, .keys = "kv_cache_scheme kv_cache_quant_algo"},
     {TOP, FP8, HARMLESS, .keys = "activation_scheme activation_scale_ub"},
     {TOP, GPTQ | AWQ, HARMLESS,
      .keys = "activation act_bits act_data_type act_group_size act_sym act_dynamic "
@@ -141,7 +155,7 @@ static const row rows[] = {
     {LAYER, ANY, HARMLESS,
      .keys = "input_scale input_zero_point input_global_scale input_scale_ub output_scale "
              "output_zero_point output_global_scale activation_scale activation_global_scale_bits "
-             "q_scale k_scale v_scale kv_scale"},
+             "q_scale k_scale v_scale kv_scale k_bias v_bias"},
 
     /* How the weights were chosen. */
     {TOP, GPTQ | AWQ, HARMLESS,

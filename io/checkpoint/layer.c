@@ -21,8 +21,32 @@ const char *t4_part_suffix(t4_part part)
     return suffixes[part];
 }
 
+const t4_tensor *t4_checkpoint_find_tensor(const t4_checkpoint *checkpoint, const char *name)
+{
+    t4_tensor key = {.name = (char *)name};
+    if (checkpoint->tensor_count == 0)
+        return NULL;
+    return bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key,
+                   t4_tensor_order);
+}
+
+/* gpt-oss has NAME_blocks, NAME_scales and NAME_bias. Elsewhere, such names are plain tensors'. */
+static bool is_of_stack(const t4_checkpoint *checkpoint, const char *name, size_t stem,
+                        t4_part part)
+{
+    char codes[1024];
+    if (name[stem] != '_' || (part != T4_BLOCKS && part != T4_SCALES && part != T4_BIAS) ||
+        stem + sizeof "_blocks" > sizeof codes)
+        return false;
+    snprintf(codes, sizeof codes, "%.*s_blocks", (int)stem, name);
+    const t4_tensor *found = t4_checkpoint_find_tensor(checkpoint, codes);
+    if (found)
+        return t4_tensor_is(found, "U8");
+    return part == T4_SCALES && checkpoint->settings.method == T4_METHOD_MXFP4;
+}
+
 /* A module saved by itself has bare suffixes for names, and is the layer "". */
-static t4_part split_name(const char *name, size_t *stem)
+static t4_part split_name(const t4_checkpoint *checkpoint, const char *name, size_t *stem)
 {
     size_t length = strlen(name);
     for (t4_part part = 0; part < T4_UNSUFFIXED; part++) {
@@ -30,7 +54,9 @@ static t4_part split_name(const char *name, size_t *stem)
         if (length < suffix || strcmp(name + length - suffix, t4_part_suffix(part)) != 0)
             continue;
         *stem = length > suffix ? length - suffix - 1 : 0;
-        if (length == suffix || (*stem > 0 && name[*stem] == '.'))
+        bool is_dotted = length == suffix || (*stem > 0 && name[*stem] == '.');
+        if (is_dotted ? part != T4_BLOCKS && (part != T4_GGUF_SCALE || checkpoint->gguf)
+                      : is_of_stack(checkpoint, name, *stem, part))
             return part;
     }
     *stem = length;
@@ -72,10 +98,17 @@ static t4_status note_under_layers(t4_checkpoint *checkpoint, const char *name,
                                    const t4_tensor *tensor, t4_error *error)
 {
     size_t stem;
-    t4_part part = split_name(name, &stem);
+    t4_part part = split_name(checkpoint, name, &stem);
     char *prefix = strdup(name);
     if (!prefix)
         return T4_NO_MEMORY(error, "a layer's name");
+    if (!tensor && name[stem] == '_') {
+        prefix[stem] = '\0';
+        t4_stored_layer *stack = search(checkpoint, prefix);
+        prefix[stem] = '_';
+        if (stack)
+            stack->absent = name;
+    }
     for (const char *suffix = name; suffix;) {
         size_t length = suffix == name ? 0 : (size_t)(suffix - name - 1);
         prefix[length] = '\0';
@@ -103,7 +136,7 @@ t4_status t4_checkpoint_find_layers(t4_checkpoint *checkpoint, t4_error *error)
         const t4_tensor *tensor = &checkpoint->tensors[i];
         t4_stored_layer *layer = &checkpoint->layers[checkpoint->layer_count++];
         size_t stem;
-        layer->parts[split_name(tensor->name, &stem)] = tensor;
+        layer->parts[split_name(checkpoint, tensor->name, &stem)] = tensor;
         layer->name = strndup(tensor->name, stem);
         if (!layer->name)
             return T4_NO_MEMORY(error, "a layer's name");
@@ -165,7 +198,7 @@ t4_status t4_stored_layer_find(const t4_checkpoint *checkpoint, const char *name
     *layer = search(checkpoint, name);
     *expert = -1;
     size_t length;
-    t4_part part = split_name(name, &length);
+    t4_part part = split_name(checkpoint, name, &length);
     const char *dot = strrchr(name, '.');
     if (!*layer && dot && dot[1] && !dot[1 + strspn(dot + 1, "0123456789")]) {
         *expert = strtoll(dot + 1, NULL, 10);

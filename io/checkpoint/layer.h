@@ -21,6 +21,9 @@
     X(T4_ZERO_POINT, "weight_zero_point")                                                          \
     X(T4_WEIGHT_G_IDX, "weight_g_idx")                                                             \
     X(T4_GLOBAL_SCALE, "weight_global_scale")                                                      \
+    X(T4_SCALE_2, "weight_scale_2")                                                                \
+    X(T4_GGUF_SCALE, "scale")                                                                      \
+    X(T4_BLOCKS, "blocks")                                                                         \
     X(T4_INPUT_SCALE, "input_scale")                                                               \
     X(T4_INPUT_ZERO_POINT, "input_zero_point")                                                     \
     X(T4_INT8_SCALE, "SCB")                                                                        \
@@ -91,7 +94,8 @@ typedef struct t4_reader {
 } t4_reader;
 
 extern const t4_reader t4_gptq_reader, t4_awq_reader, t4_packed_reader, t4_fp8_reader,
-    t4_int8_reader, t4_bnb_reader, t4_gguf_reader, t4_saved_reader;
+    t4_int8_reader, t4_bnb_reader, t4_gguf_reader, t4_saved_reader, t4_packed_e2m1_reader,
+    t4_modelopt_reader, t4_gpt_oss_reader;
 
 /* What the readers share. */
 
@@ -115,5 +119,16 @@ void t4_unpack_scale_grid(const t4_reading *reading, const t4_tensor *scales, t4
 
 /* Scales [G, N]. */
 void t4_unpack_transposed_scales(const t4_tensor *scales, t4_unpacked *out);
+
+/* NVFP4's scale for a whole tensor, or for each expert. NULL stands for 1. */
+t4_status t4_check_tensor_scale(const t4_reading *reading, const t4_tensor *scale);
+void t4_unpack_tensor_scales(const t4_tensor *multiplier, const t4_tensor *divisor,
+                             t4_unpacked *out);
+
+/* Refuses NaN among the E4M3 or E8M0 codes of a weight_scale. */
+t4_status t4_check_scale_codes(const t4_reading *reading);
+
+/* For a producer whose E2M1 has +0 in the place of -0. */
+void t4_unsign_zeros(uint8_t *codes, int64_t count);
 
 #endif

@@ -162,9 +162,9 @@ t4_status t4_checkpoint_describe(const t4_checkpoint *checkpoint, size_t index, 
 /* Names the tensor at fault, which t4_weights_check cannot. */
 static t4_status check_finite(const t4_stored_layer *layer, t4_error *error)
 {
-    static const t4_part parts[] = {T4_SCALES,    T4_SCALE,         T4_SCALE_INV,
-                                    T4_ABSMAX,    T4_NESTED_ABSMAX, T4_NESTED_MAP,
-                                    T4_SCALE_MAP, T4_MINS,          T4_SCALE_OFFSET};
+    static const t4_part parts[] = {
+        T4_SCALES,    T4_SCALE, T4_SCALE_INV,    T4_ABSMAX,  T4_NESTED_ABSMAX, T4_NESTED_MAP,
+        T4_SCALE_MAP, T4_MINS,  T4_SCALE_OFFSET, T4_SCALE_2, T4_GLOBAL_SCALE,  T4_GGUF_SCALE};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         const t4_tensor *tensor = layer->parts[parts[i]];
         t4_dtype dtype;
@@ -231,6 +231,7 @@ t4_status t4_checkpoint_load(const t4_checkpoint *checkpoint, const char *name,
         T4_TRY(describe_quantized(reader, &reading));
     }
 
+    T4_TRY(t4_check_scale_codes(&reading));
     t4_unpacked *out;
     T4_TRY(t4_unpacked_create(&reading.info, &out, error));
     reader->unpack(&reading, out);

@@ -217,8 +217,10 @@ static const char *embedded_config(const t4_shard *shard)
 t4_status t4_side_configs_read(const char *folder, t4_config sides[T4_SIDE_CONFIGS],
                                t4_error *error)
 {
+    static const char *const names[T4_SIDE_CONFIGS] = {
+        "quantize_config.json", "quant_config.json", [T4_MODELOPT_CONFIG] = "hf_quant_config.json"};
     for (int i = 0; i < T4_SIDE_CONFIGS; i++) {
-        sides[i].file = i ? "quant_config.json" : "quantize_config.json";
+        sides[i].file = names[i];
         T4_TRY(read_if_present(folder, sides[i].file, &sides[i].object, error));
     }
     return T4_OK;

@@ -4,7 +4,7 @@
 
 const t4_tensor *t4_main_tensor(const t4_stored_layer *layer)
 {
-    static const t4_part order[] = {T4_QWEIGHT, T4_PACKED, T4_WEIGHT, T4_UNSUFFIXED};
+    static const t4_part order[] = {T4_QWEIGHT, T4_PACKED, T4_BLOCKS, T4_WEIGHT, T4_UNSUFFIXED};
     for (size_t i = 0; i < sizeof order / sizeof *order; i++)
         if (layer->parts[order[i]])
             return layer->parts[order[i]];
@@ -50,7 +50,8 @@ static bool is_unread(const t4_settings *settings, const t4_stored_layer *layer)
     if (is_floating(tensor) ? !t4_tensor_float_type(tensor, &dtype) && !t4_tensor_is(tensor, "F64")
                             : settings->refusal.status != T4_OK)
         return true;
-    return scales_activations(settings, layer);
+    return scales_activations(settings, layer) ||
+           (settings->method == T4_METHOD_MXFP4 && t4_tensor_is(tensor, "U8"));
 }
 
 static t4_status refuse_unread(t4_reading *reading)
@@ -66,7 +67,7 @@ static t4_status refuse_unread(t4_reading *reading)
                         T4_SHOW(reading->codes));
 }
 
-static const t4_reader unread = {.methods = ~0u, .describe = refuse_unread};
+static const t4_reader unread = {.methods = ~(1u << T4_METHOD_MXFP4), .describe = refuse_unread};
 
 const t4_reader *t4_choose_reader(const t4_checkpoint *checkpoint, const t4_stored_layer *layer)
 {
@@ -81,14 +82,20 @@ const t4_reader *t4_choose_reader(const t4_checkpoint *checkpoint, const t4_stor
         return &t4_saved_reader;
     if (parts[T4_QWEIGHT] || parts[T4_QZEROS])
         return gptq_or_awq(layer, checkpoint->settings.method);
+    if (parts[T4_BLOCKS] || (checkpoint->settings.method == T4_METHOD_MXFP4 && parts[T4_SCALES]))
+        return &t4_gpt_oss_reader;
+    if (parts[T4_PACKED] && t4_tensor_is(tensor, "U8"))
+        return &t4_packed_e2m1_reader;
     if (parts[T4_PACKED] || (parts[T4_SHAPE] && !parts[T4_WEIGHT]))
         return &t4_packed_reader;
     if (parts[T4_STATE_NF4] || parts[T4_STATE_FP4] || parts[T4_ABSMAX] || parts[T4_QUANT_MAP])
         return &t4_bnb_reader;
     /* Scales beside floats have not been applied to them, or not been rounded to. */
-    bool scaled = parts[T4_SCALE] || parts[T4_SCALE_INV];
+    bool scaled = parts[T4_SCALE] || parts[T4_SCALE_INV] || parts[T4_SCALE_2];
     if (strncmp(tensor->type, "F8_", 3) == 0 ? parts[T4_WEIGHT] || scaled : floating && scaled)
         return &t4_fp8_reader;
+    if (parts[T4_WEIGHT] && t4_tensor_is(tensor, "U8") && (parts[T4_SCALE] || parts[T4_SCALE_2]))
+        return &t4_modelopt_reader;
     if (parts[T4_WEIGHT] && !floating)
         return &t4_int8_reader;
     return is_unread(&checkpoint->settings, layer) ? &unread : NULL;

@@ -322,6 +322,24 @@ static void read_bnb(const source *from)
     read_claim(from, "bnb_4bit_use_double_quant", &from->settings->nested);
 }
 
+/* A mixture names each layer's scheme, which its tensors tell as well. */
+static void read_modelopt(const source *from)
+{
+    const char *algorithm = read_text(from, "quant_algo", NULL);
+    bool is_nvfp4 = strcasestr(algorithm, "NVFP4") != NULL;
+    t4_scheme scheme = {0};
+    if (is_nvfp4 || strcasestr(algorithm, "MXFP4"))
+        scheme = (t4_scheme){.bits = 4, .group_size = is_nvfp4 ? 16 : 32, .floating = T4_YES};
+    else if (strncasecmp(algorithm, "FP8", 3) == 0)
+        scheme = (t4_scheme){.bits = 8, .floating = T4_YES};
+    add_scheme(from, &scheme);
+}
+
+static void read_mxfp4(const source *from)
+{
+    add_scheme(from, &(t4_scheme){.bits = 4, .group_size = 32, .floating = T4_YES});
+}
+
 static void read_saved(const source *from)
 {
     const json_t *value = FIND(from, "version");
@@ -347,6 +365,11 @@ static const struct {
     {"fbgemm_fp8", T4_METHOD_FP8, read_fp8},
     {"bitsandbytes", T4_METHOD_BNB, read_bnb},
     {"bitsandbytes_4bit", T4_METHOD_BNB, read_bnb},
+    {"modelopt", T4_METHOD_MODELOPT, read_modelopt},
+    {"modelopt_fp4", T4_METHOD_MODELOPT, read_modelopt},
+    {"modelopt_fp8", T4_METHOD_MODELOPT, read_modelopt},
+    {"modelopt_mixed", T4_METHOD_MODELOPT, read_modelopt},
+    {"mxfp4", T4_METHOD_MXFP4, read_mxfp4},
     {"t4twin", T4_METHOD_T4TWIN, read_saved},
 };
 
@@ -356,6 +379,8 @@ static const char *method_name(const source *from)
     const char *name = read_text(from, "quant_method", "method");
     if (*name)
         return name;
+    if (FIND(from, "quant_algo") || FIND(from, "quantization"))
+        return "modelopt";
     if (FIND(from, "w_bit") || FIND(from, "zero_point"))
         return "awq";
     if (FIND(from, "load_in_4bit") || FIND(from, "load_in_8bit"))
@@ -380,7 +405,7 @@ static bool read_method(const source *from)
     if (*name)
         REFUSE(from,
                "quant_method '%s' is not supported; gptq, awq, compressed-tensors, fp8, "
-               "bitsandbytes and t4twin are",
+               "bitsandbytes, modelopt, mxfp4 and t4twin are",
                name);
     return !*name;
 }
@@ -427,11 +452,19 @@ void t4_settings_read(const json_t *model_config, const t4_config sides[T4_SIDE_
     for (int i = 0; i < FILES; i++)
         from.configs[FILES + i] = (t4_config){member(from.configs[i].object, "quantization_config"),
                                               from.configs[i].file};
+    /* Converters to other layouts copy ModelOpt's file along with the rest. */
+    const char *stated = method_name(&from);
+    t4_config modelopt = sides[T4_MODELOPT_CONFIG];
+    if (!*stated || strncasecmp(stated, "modelopt", strlen("modelopt")) == 0) {
+        from.configs[FILES - 1] = modelopt;
+        from.configs[CONFIGS - 1] =
+            (t4_config){member(modelopt.object, "quantization"), modelopt.file};
+    }
     if (read_method(&from)) {
         check_sections(model_config, settings);
-        for (int i = 0; i < T4_SIDE_CONFIGS; i++)
-            if (sides[i].object)
-                t4_keys_check(sides[i].object, sides[i].file, settings);
+        for (const t4_config *side = from.configs + 1; side < from.configs + FILES; side++)
+            if (side->object)
+                t4_keys_check(side->object, side->file, settings);
     }
     settings->scheme_count = (int)t4_max(settings->scheme_count, 1);
     t4_json_whole(member(model_config, "hidden_size"), 1, T4_MAX_DIMENSION, &settings->hidden_size);

@@ -18,6 +18,8 @@ typedef enum t4_method {
     T4_METHOD_FP8,
     T4_METHOD_BNB,
     T4_METHOD_T4TWIN,
+    T4_METHOD_MODELOPT,
+    T4_METHOD_MXFP4, /* gpt-oss */
 } t4_method;
 
 /* Orders releases. A development build comes just before the release whose number it has. */
@@ -68,7 +70,8 @@ typedef struct t4_config {
 } t4_config;
 
 enum {
-    T4_SIDE_CONFIGS = 2
+    T4_MODELOPT_CONFIG = 2,
+    T4_SIDE_CONFIGS
 };
 
 /* Fills in `sides`, which start as zeros. Release their objects whatever the outcome. */

@@ -109,3 +109,8 @@ int64_t t4_tensor_integer(const t4_tensor *tensor, int64_t index)
     memcpy(&value, tensor->data + 8 * index, sizeof value);
     return value;
 }
+
+int t4_tensor_order(const void *a, const void *b)
+{
+    return strcmp(((const t4_tensor *)a)->name, ((const t4_tensor *)b)->name);
+}

@@ -29,6 +29,9 @@ static inline bool t4_tensor_has_shape(const t4_tensor *tensor, int64_t rows, in
     return tensor->rank == 2 && tensor->shape[0] == rows && tensor->shape[1] == columns;
 }
 
+/* By name, for qsort. */
+int t4_tensor_order(const void *a, const void *b);
+
 /* Sets `count` from the shape, and refuses one so large that sizes in bits could overflow. */
 t4_status t4_tensor_count(t4_tensor *tensor, t4_error *error);
 

@@ -33,8 +33,8 @@ HUB_OPTIONS = (
 )
 MODEL_OPTIONS = ("device_map", "dtype", "torch_dtype", "trust_remote_code")
 HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
-# Older GPTQ and AWQ checkpoints have their settings in these.
-SETTINGS_FILES = ("quantize_config.json", "quant_config.json")
+# ModelOpt and older GPTQ and AWQ checkpoints have their settings in these.
+SETTINGS_FILES = ("quantize_config.json", "quant_config.json", "hf_quant_config.json")
 
 
 def quantize(

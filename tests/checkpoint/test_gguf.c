@@ -109,8 +109,8 @@ TEST(k_quant_blocks)
 
 TEST(other_types_are_refused_by_name)
 {
-    ASSERT_REFUSED(one_row(13, 256, NULL, 176), "a", "a.weight", "Q5_K is not supported");
-    ASSERT_REFUSED(one_row(20, 32, NULL, 18), "a", "a.weight", "IQ4_NL is not supported");
+    ASSERT_REFUSED(one_row(16, 256, NULL, 66), "a", "a.weight", "IQ2_XXS is not supported");
+    ASSERT_REFUSED(one_row(21, 256, NULL, 110), "a", "a.weight", "IQ3_S is not supported");
     ASSERT_REFUSED(one_row(99, 32, NULL, 18), "a", "a.weight", "type 99 is not supported");
     ASSERT_REFUSED(one_row(1, 32, NULL, 64), "a", "F16", "not quantised");
 }
@@ -222,5 +222,5 @@ TEST(what_changes_a_blocks_meaning_is_refused)
     file = begin(2, 0);
     put_row(&file, "a.weight", 8, 32, 0);
     put_row(&file, "a.scale", 0, 1, 64);
-    ASSERT_REFUSED(finish(&file, "m.gguf", NULL, 68, 32), "a", "a.scale", "unknown in a Q8_0");
+    ASSERT_REFUSED(finish(&file, "m.gguf", NULL, 68, 32), "a", "a.scale", "only beside NVFP4");
 }
