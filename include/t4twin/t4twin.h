@@ -12,6 +12,7 @@
 #include "t4twin/emu.h"
 #include "t4twin/emu_stats.h"
 #include "t4twin/error.h"
+#include "t4twin/experts.h"
 #include "t4twin/flags.h"
 #include "t4twin/head.h"
 #include "t4twin/layers.h"

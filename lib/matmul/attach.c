@@ -15,19 +15,27 @@ typedef struct note_contents {
 } note_contents;
 _Static_assert(sizeof(note_contents) <= sizeof(t4_layer_note), "the note must hold them");
 
+void t4_write_note(t4_format format, const t4_packing *packing, t4_layer_note *note)
+{
+    note_contents contents;
+    memset(&contents, 0, sizeof contents);
+    contents.mark = NOTE_MARK;
+    contents.format = format;
+    contents.packing = *packing;
+    *note = (t4_layer_note){0};
+    memcpy(note, &contents, sizeof contents);
+}
+
 t4_status t4_layer_pack(const t4_weights *weights, t4_packed_layer *packed, t4_error *error)
 {
     *packed = (t4_packed_layer){0};
     T4_TRY(t4_weights_check(weights, error));
-    note_contents contents;
-    memset(&contents, 0, sizeof contents);
-    contents.mark = NOTE_MARK;
-    contents.format = weights->format;
+    t4_packing packing;
     uint8_t *bytes;
-    T4_TRY(t4_pack(weights, &contents.packing, &bytes, error));
-    memcpy(&packed->note, &contents, sizeof contents);
+    T4_TRY(t4_pack(weights, &packing, &bytes, error));
+    t4_write_note(weights->format, &packing, &packed->note);
     packed->bytes = bytes;
-    packed->size = contents.packing.bytes;
+    packed->size = packing.bytes;
     return T4_OK;
 }
 

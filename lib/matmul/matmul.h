@@ -43,6 +43,8 @@ typedef struct t4_joined_call {
     t4_joined_args args;
 } t4_joined_call;
 
+void t4_write_note(t4_format format, const t4_packing *packing, t4_layer_note *note);
+
 /* Whether one launch can read all these layers. */
 t4_status t4_check_alike(const t4_layer *const *layers, const char *const *names, int count,
                          t4_error *error);

@@ -68,8 +68,9 @@ static void choose_decoder(t4_packer *packer)
 {
     const t4_weights *weights = packer->weights;
     t4_packing *packing = packer->packing;
-    const t4_decoder *decoder = t4_decoder_for(weights->format, choose_scales(packer));
-    packer->decoder = decoder;
+    if (!packer->decoder)
+        packer->decoder = t4_decoder_for(weights->format, choose_scales(packer));
+    const t4_decoder *decoder = packer->decoder;
     snprintf(packing->module, sizeof packing->module, "%s", decoder->module);
     if (decoder->scales == T4_SCALES_F16)
         memset(packer->exponents, packing->layout.exponent, (size_t)weights->n);
@@ -213,6 +214,12 @@ static t4_status pack(t4_packer *packer, bool with_bytes, t4_error *error)
 
 t4_status t4_pack(const t4_weights *weights, t4_packing *packing, uint8_t **bytes, t4_error *error)
 {
+    return t4_pack_with(weights, NULL, packing, bytes, error);
+}
+
+t4_status t4_pack_with(const t4_weights *weights, const t4_decoder *decoder, t4_packing *packing,
+                       uint8_t **bytes, t4_error *error)
+{
     T4_DEFAULT_ENVIRONMENT();
     if ((int)weights->format >= T4_FORMAT_COUNT) {
         if (bytes)
@@ -223,7 +230,7 @@ t4_status t4_pack(const t4_weights *weights, t4_packing *packing, uint8_t **byte
                                        .k = (unsigned)weights->k,
                                        .tiles = (unsigned)t4_ceil_div(weights->n, T4_TILE_ROWS),
                                        .scale_offset = weights->scale_offset}};
-    t4_packer packer = {.weights = weights, .packing = packing};
+    t4_packer packer = {.weights = weights, .packing = packing, .decoder = decoder};
     t4_status status = pack(&packer, bytes != NULL, error);
     free(packer.exponents);
     free(packer.inputs);

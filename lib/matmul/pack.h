@@ -23,6 +23,7 @@ typedef struct t4_decoder {
 
 const t4_decoder *t4_usual_decoder(t4_format format);
 const t4_decoder *t4_decoder_for(t4_format format, t4_scale_kind scales);
+const t4_decoder *t4_decoder_named(const char *module);
 
 /* The packed size of a weight, with its share of the scales, in groups of the usual size. */
 double t4_packed_bytes_a_weight(t4_format format);
@@ -30,6 +31,10 @@ double t4_packed_bytes_a_weight(t4_format format);
 /* Chooses a decoder and packs for it. `*bytes` is for the caller to free. If `bytes` is NULL, no
  * code is packed: that gives the decoder and the layout, but not whether weights lose bits. */
 t4_status t4_pack(const t4_weights *weights, t4_packing *packing, uint8_t **bytes, t4_error *error);
+
+/* The same for this decoder, which must hold the layer's scales; NULL chooses one. */
+t4_status t4_pack_with(const t4_weights *weights, const t4_decoder *decoder, t4_packing *packing,
+                       uint8_t **bytes, t4_error *error);
 
 void t4_unpack_codes(t4_format format, const t4_packing *packing, const uint8_t *bytes,
                      uint8_t *codes);

@@ -1,5 +1,6 @@
 /* Choosing among the rows of cuda/matmul/decoders.def. */
 #include <assert.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "lib/matmul/pack.h"
@@ -31,4 +32,14 @@ const t4_decoder *t4_decoder_for(t4_format format, t4_scale_kind scales)
     t4_codes codes = t4_formats[format].codes;
     bool shares = codes == T4_CODES_SIGNED && scales == T4_SCALES_F32;
     return find(shares ? T4_CODES_ZEROED : codes, t4_formats[format].bits, &scales);
+}
+
+const t4_decoder *t4_decoder_named(const char *module)
+{
+    const t4_decoder *row = decoders;
+    while (strcmp(row->module, module) != 0) {
+        row++;
+        assert(row < decoders + T4_COUNT(decoders));
+    }
+    return row;
 }
