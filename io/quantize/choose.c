@@ -11,6 +11,9 @@ static const char output_heads[] = "lm_head,classifier,score";
 static const char routers[] = "gate,router,shared_expert_gate";
 static const char conv1d_layers[] = "c_attn,q_attn,c_proj,c_fc";
 
+/* Matched against a whole name. */
+static const char expert_holders[] = "experts,*_moe,moe";
+
 /* These models' linear layers are transformers' Conv1D, which stores the transpose. */
 static const char conv1d_models[] = "gpt2,gpt-sw3,openai-gpt,imagegpt,decision_transformer,clvp";
 
@@ -69,6 +72,40 @@ static const char *last_component(const char *layer)
     return dot ? dot + 1 : layer;
 }
 
+static const t4_tensor *weight_of(const t4_stored_layer *layer)
+{
+    return layer->parts[layer->parts[T4_WEIGHT] ? T4_WEIGHT : T4_UNSUFFIXED];
+}
+
+static bool is_stack(const t4_stored_layer *layer)
+{
+    const t4_tensor *tensor = weight_of(layer);
+    return tensor && tensor->rank == 3 && matches(expert_holders, layer->name);
+}
+
+/* The shape of the stack that goes by this name beside that one; or NULL. */
+static const int64_t *shape_beside(const t4_checkpoint *source, const char *stack, const char *leaf)
+{
+    size_t length = (size_t)(last_component(stack) - stack);
+    for (const t4_stored_layer *layer = source->layers;
+         layer < source->layers + source->layer_count; layer++)
+        if (strncmp(layer->name, stack, length) == 0 && strcmp(layer->name + length, leaf) == 0 &&
+            !layer->parts[T4_WEIGHT] && is_stack(layer))
+            return weight_of(layer)->shape;
+    return NULL;
+}
+
+/* Gate and up have twice as many outputs as down has inputs, which shows how both are stored. */
+static void orient_stack(const t4_checkpoint *source, t4_choice *choice)
+{
+    const int64_t *up = shape_beside(source, choice->layer, "gate_up_proj"),
+                  *down = shape_beside(source, choice->layer, "down_proj");
+    bool is_pair = up && down && matches("gate_up_proj,down_proj", last_component(choice->layer));
+    choice->transposed = is_pair && up[2] == 2 * down[1] && up[1] == down[2];
+    if (!choice->transposed && !(is_pair && up[1] == 2 * down[2] && up[2] == down[1]))
+        choice->kept = "experts whose layout is not known";
+}
+
 static const char *reason_to_keep(const t4_quantize_job *job, const t4_stored_layer *layer,
                                   bool has_blocks)
 {
@@ -77,7 +114,7 @@ static const char *reason_to_keep(const t4_quantize_job *job, const t4_stored_la
         return "as asked";
     if (job->only)
         return matches(job->only, layer->name) ? NULL : "as asked";
-    if (!layer->parts[T4_WEIGHT])
+    if (!layer->parts[T4_WEIGHT] && !is_stack(layer))
         return "not named .weight";
     if (matches(lookup_tables, last))
         return "an embedding";
@@ -122,8 +159,8 @@ static t4_status check_unquantized(const t4_checkpoint *source, t4_error *error)
 
 static const t4_tensor *float_matrix(const t4_stored_layer *layer, t4_dtype *dtype)
 {
-    const t4_tensor *tensor = layer->parts[layer->parts[T4_WEIGHT] ? T4_WEIGHT : T4_UNSUFFIXED];
-    if (!tensor || tensor->rank != 2 || tensor->count == 0)
+    const t4_tensor *tensor = weight_of(layer);
+    if (!tensor || (tensor->rank != 2 && !is_stack(layer)) || tensor->count == 0)
         return NULL;
     if (t4_tensor_float_type(tensor, dtype))
         return tensor;
@@ -209,8 +246,11 @@ t4_status t4_choose_layers(const t4_checkpoint *source, const t4_quantize_job *j
             continue;
         t4_choice *choice = &choices[tensor - source->tensors];
         *choice = (t4_choice){layer->name, reason_to_keep(job, layer, blocks), dtype,
-                              conv1d && matches(conv1d_layers, last_component(layer->name))};
-        if (!choice->kept)
+                              conv1d && matches(conv1d_layers, last_component(layer->name)),
+                              is_stack(layer)};
+        if (!choice->kept && choice->is_stack)
+            orient_stack(source, choice);
+        else if (!choice->kept)
             T4_TRY(check_choice(layer, tensor, choice, job->options.format, error));
         any |= !choice->kept;
         example = choice;

@@ -11,6 +11,7 @@ typedef struct t4_choice {
     const char *kept;  /* why it stays as it is; NULL to quantise it */
     t4_dtype dtype;
     bool transposed; /* stored as [K, N] */
+    bool is_stack;   /* of experts, each of which becomes a layer */
 } t4_choice;
 
 /* Fills in one choice for each of the source's tensors. Fails if nothing would be quantised. */

@@ -1,5 +1,6 @@
 #include "io/quantize/shard.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -148,6 +149,39 @@ static t4_status write_copy(output *out, const t4_tensor *tensor, const t4_choic
                          : T4_OK;
 }
 
+static t4_status emit_layer(output *out, const t4_tensor *tensor, const t4_choice *choice,
+                            bool writing)
+{
+    t4_output_layer layer = {out->conversion->job.options, choice->dtype,
+                             tensor->shape[choice->transposed], tensor->shape[!choice->transposed],
+                             NULL};
+    return writing ? write_quantized(out, tensor, choice, &layer)
+                   : emit_parts(out, choice->layer, &layer);
+}
+
+/* Expert 3 of experts.down_proj becomes the layer experts.3.down_proj, as other quantisers have it.
+ */
+static t4_status emit_stack(output *out, const t4_tensor *stack, t4_choice choice, bool writing)
+{
+    const char *whole = choice.layer, *leaf = strrchr(whole, '.');
+    t4_tensor tensor = *stack;
+    tensor.rank = 2;
+    tensor.shape[0] = stack->shape[1];
+    tensor.shape[1] = stack->shape[2];
+    tensor.count /= stack->shape[0];
+    tensor.bytes /= stack->shape[0];
+    for (int64_t expert = 0; expert < stack->shape[0]; expert++, tensor.data += tensor.bytes) {
+        char *name;
+        if (asprintf(&name, "%.*s.%" PRId64 "%s", (int)(leaf - whole), whole, expert, leaf) < 0)
+            return T4_NO_MEMORY(out->error, whole);
+        choice.layer = name;
+        t4_status status = emit_layer(out, &tensor, &choice, writing);
+        free(name);
+        T4_TRY(status);
+    }
+    return T4_OK;
+}
+
 /* Runs twice: before the file is open to declare its tensors, and then to write them. */
 static t4_status emit_tensors(output *out, size_t shard, bool writing)
 {
@@ -162,11 +196,8 @@ static t4_status emit_tensors(output *out, size_t shard, bool writing)
             T4_TRY(writing ? write_copy(out, tensor, choice) : declare(out, tensor));
             continue;
         }
-        t4_output_layer layer = {conversion->job.options, choice->dtype,
-                                 tensor->shape[choice->transposed],
-                                 tensor->shape[!choice->transposed], NULL};
-        T4_TRY(writing ? write_quantized(out, tensor, choice, &layer)
-                       : emit_parts(out, choice->layer, &layer));
+        T4_TRY(choice->is_stack ? emit_stack(out, tensor, *choice, writing)
+                                : emit_layer(out, tensor, choice, writing));
     }
     return T4_OK;
 }

@@ -14,7 +14,7 @@ import numpy as np
 from . import calls, native
 from .native import ffi, library
 from .site import Handle, Site, open_device
-from .weights import Weights, dtype_of, plain
+from .weights import Weights, dtype_of, plain, structs
 
 _TYPES = {"f16": "f2", "bf16": "u2", "f32": "f4", "f64": "f8"}
 _FLAGS = {
@@ -24,6 +24,7 @@ _FLAGS = {
     library.T4_FLAG_WEIGHT_UNDERFLOW: "a weight lost bits",
     library.T4_FLAG_SKIPPED: "the step was skipped",
     library.T4_FLAG_BAD_LENGTH: "a length lies outside the cache",
+    library.T4_FLAG_BAD_CHOICE: "a token chose an expert that there is not",
 }
 
 
@@ -54,10 +55,14 @@ class _NumpySite(Site, ExitStack):
     def _copy(self, name: str, address: int, host: np.ndarray) -> None:
         native.call(name, self.device, address, native.pointer_to(host), host.nbytes)
 
-    def layer(self, layer: Weights) -> tuple[Handle, None]:
-        maker = "layer_borrow" if self.on == "ref" else "layer_create"
-        pointer = native.result_of(maker, self.device, layer.struct())
-        self.layers.append(Handle(layer.n, layer.k, pointer))
+    def layer(self, layer: Weights | Sequence[Weights]) -> tuple[Handle, None]:
+        way = "borrow" if self.on == "ref" else "create"
+        if isinstance(layer, Weights):
+            pointer = native.result_of(f"layer_{way}", self.device, layer.struct())
+            self.layers.append(Handle(layer.n, layer.k, pointer))
+        else:
+            pointer = native.result_of(f"experts_{way}", self.device, *structs(layer))
+            self.layers.append(Handle(layer[0].n, layer[0].k, pointer, len(layer)))
         return self.layers[-1], None
 
     def fetch_outputs(self) -> None:

@@ -145,6 +145,10 @@ class Attention(nn.Module):
             y.view(*x.shape[:-1], -1, self.head_dim).transpose(1, 2) for y in outputs
         )
         q, k, norms = self._norms(q, k)
+        if "sinks" in self._parameters:
+            kwargs["s_aux"] = self.sinks
+        if 2 * tables[0].shape[-1] == self.head_dim:  # as gpt-oss has them
+            tables = [torch.cat([table, table], -1) for table in tables]
         k, v, cos, sin = (tensor.to(q.dtype) for tensor in (k, v, *tables))
         if isinstance(cache, StepCache):
             keys, values = cache.buffers[self.layer_idx]

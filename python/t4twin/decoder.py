@@ -10,10 +10,14 @@ from transformers.cache_utils import (
     DynamicLayer,
     DynamicSlidingWindowLayer,
 )
-from transformers.modeling_outputs import BaseModelOutputWithPast
+from transformers.modeling_outputs import (
+    BaseModelOutputWithPast,
+    MoeModelOutputWithPast,
+)
 
-from . import attention, blocks, ops
+from . import attention, blocks, mixture, ops
 from .classes import is_intercepted
+from .experts import QuantExperts
 from .graphs import Snapshot, captured
 from .linear import QuantLinear
 from .masks import described
@@ -30,6 +34,7 @@ OURS = (
     blocks.GatedMLP,
     blocks.GemmaBlock,
     blocks.RMSNorm,
+    mixture.Router,
 )
 PLAIN = (
     QuantLinear,
@@ -62,6 +67,10 @@ def _can_capture(module: Any, x: Tensor) -> bool:
         )
     if isinstance(module, Rotary):
         return not module.follows_length()
+    if isinstance(module, QuantExperts):
+        return mixture.is_all_ours(module)
+    if isinstance(module, mixture.SparseBlock):
+        return not (module.training and getattr(module, "jitter_noise", 0))
     if kind is nn.Dropout:
         return not (module.training and module.p)
     if (kind.__module__, kind.__name__) == ("peft.tuners.lora.layer", "Linear"):
@@ -104,6 +113,7 @@ class Step:
         stream = torch.cuda.current_stream(x.device) if x.is_cuda else None
         settings = (
             model.config._attn_implementation,
+            model.config._experts_implementation,
             is_intercepted(model.norm),
         )
         return (
@@ -133,7 +143,7 @@ class Step:
                 else None
             )
             if kind not in tables:
-                tables[kind] = model.rotary_emb(x, self.positions, kind)
+                tables[kind] = Rotary.forward(model.rotary_emb, x, self.positions, kind)
             if (key := (window, self.cache.offsets[index])) not in masks:
                 masks[key] = self.cache.mask(index, window, self.padding, self.total)
             x = block(
@@ -175,7 +185,11 @@ class Step:
 
 def _windows(model: Any, layers: list[Any]) -> list[int]:
     """The narrower of each block's own and its cache's; 0 for neither."""
-    shared = model.config.sliding_window if model.config.model_type == "mistral" else 0
+    shared = (
+        model.config.sliding_window
+        if model.config.model_type in ("mistral", "mixtral")
+        else 0
+    )
     pairs = (
         (
             getattr(block.self_attn, "sliding_window", shared),
@@ -211,6 +225,7 @@ def _asks_for_more(config: Any, options: dict[str, Any]) -> bool:
         )
         or config.output_hidden_states
         or config.output_attentions
+        or getattr(config, "output_router_logits", False)
         or not config.return_dict
         or getattr(config, "use_bidirectional_attention", False)
         or not getattr(config, "is_causal", True)
@@ -279,5 +294,8 @@ class Decoder(nn.Module):
         if padding is None or getattr(padding, "shape", None) == whole:
             y = self._step(cache, x, positions, padding)
             if y is not None:
-                return BaseModelOutputWithPast(y, cache)
+                is_mixture = hasattr(self.config, "output_router_logits")
+                return (
+                    MoeModelOutputWithPast if is_mixture else BaseModelOutputWithPast
+                )(y, cache)
         return super().forward(**kwargs | {"input_ids": None, "inputs_embeds": x})

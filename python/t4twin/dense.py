@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.dynamic_module_utils import custom_object_save
 
+from .experts import QuantExperts
 from .module import QuantModule
 from .native import InputError
 from .parallel import ShardedLinear
@@ -31,6 +32,9 @@ def _without_adapter(module: Any) -> nn.Module:
     module, merges = copy.deepcopy(module), not module.disable_adapters
     if hasattr(module, unload):
         options = {"merge": merges, "safe_merge": True, "adapter_names": None}
+        for part in module.modules():
+            if isinstance(part, QuantExperts):
+                part.make_dense(False)
         return getattr(module, unload)(**options)
     # In f32, so that the sum is rounded once.
     layer = module.get_base_layer()
@@ -55,6 +59,9 @@ def _blocks(
         nn.Module._save_to_state_dict(module, state, prefix, False)
         w = module.weight.data.clone()
         state[prefix + "weight"] = w.T if module.is_transposed else w
+    elif isinstance(module, QuantExperts):
+        nn.Module._save_to_state_dict(module, state, prefix, False)
+        state |= {prefix + n: w.dequantize() for n, w in module.stacks().items()}
     else:
         module._save_to_state_dict(state, prefix, False)
     state = {name: tensor.cpu() for name, tensor in state.items()}

@@ -6,17 +6,17 @@ import torch
 from torch import nn
 from transformers.loss.loss_utils import ForCausalLMLoss
 
-from . import attention, blocks
+from . import attention, blocks, mixture
 from .classes import become, combined
 from .decoder import Decoder
 from .head import Head, causal_lm_loss
 from .linear import QuantLinear
 from .projections import can_share
-from .rotary import Rotary, settle_frequencies
+from .rotary import HalfRotary, Rotary, settle_frequencies
 from .storage import ALIGNMENT
 
 LLAMA_STYLE = ("llama", "mistral", "qwen2", "qwen3")
-_LLAMA_PARTS = {
+_LLAMA_PARTS: dict[str, Any] = {
     "RMSNorm": blocks.RMSNorm,
     "MLP": blocks.GatedMLP,
     "Attention": blocks.Attention,
@@ -30,9 +30,22 @@ _GEMMA_PARTS = _LLAMA_PARTS | {
     "Model": None,  # which is the one with the vision tower
     "TextModel": Decoder,
 }
-_FAMILIES = dict.fromkeys(LLAMA_STYLE, _LLAMA_PARTS) | {"gemma3": _GEMMA_PARTS}
+_MIXTURE_PARTS = _LLAMA_PARTS | {
+    "SparseMoeBlock": mixture.SparseBlock,
+    "TopKRouter": mixture.Router,
+}
+_FAMILIES: dict[str, dict[str, Any]] = dict.fromkeys(LLAMA_STYLE, _LLAMA_PARTS) | {
+    "gemma3": _GEMMA_PARTS,
+    "mixtral": _MIXTURE_PARTS,
+    "qwen3_moe": _MIXTURE_PARTS,
+    "gpt_oss": _MIXTURE_PARTS
+    | {"MLP": mixture.SparseBlock, "RotaryEmbedding": HalfRotary},
+}
 _OURS = {
-    (f"transformers.models.{family}.modeling_{family}", family.title() + part): ours
+    (
+        f"transformers.models.{family}.modeling_{family}",
+        family.title().replace("_", "") + part,
+    ): ours
     for family, parts in _FAMILIES.items()
     for part, ours in parts.items()
     if ours
@@ -60,6 +73,10 @@ def _note_what_shares(module: Any, *_: Any) -> None:
         can_share("joined", [module.q_proj, module.k_proj, module.v_proj])
 
 
+def _usual_attention(module: nn.Module) -> str:
+    return "eager" if hasattr(module, "sinks") else "sdpa"
+
+
 def drop_hub_kernels(model: nn.Module) -> None:
     """On a GPU, transformers puts those in place of modules' own forward, and so of ours."""
     for module in model.modules():
@@ -68,7 +85,7 @@ def drop_hub_kernels(model: nn.Module) -> None:
 
 
 def fuse(model: nn.Module, takes_attention: bool = True) -> nn.Module:
-    """Puts all of a Llama, Mistral, Qwen2, Qwen3 or Gemma 3 model on our kernels. Others stay as they are."""
+    """Puts a Llama, Mistral, Qwen2, Qwen3, Gemma 3, Mixtral, Qwen3-MoE or gpt-oss on our kernels. Others stay as they are."""
     drop_hub_kernels(model)
     for module in list(model.modules()):
         ours = _OURS.get((type(module).__module__, type(module).__name__))
@@ -78,7 +95,7 @@ def fuse(model: nn.Module, takes_attention: bool = True) -> nn.Module:
             or (ours is Decoder and module is model)
         ):
             continue
-        if ours is Rotary:
+        if issubclass(ours, Rotary):
             settle_frequencies(module)
         _mix(module, ours)
         if ours in (blocks.GatedMLP, blocks.Attention):
@@ -87,7 +104,7 @@ def fuse(model: nn.Module, takes_attention: bool = True) -> nn.Module:
         if (
             ours is blocks.Attention
             and takes_attention
-            and module.config._attn_implementation == "sdpa"
+            and module.config._attn_implementation == _usual_attention(module)
         ):
             module.config._attn_implementation = attention.NAME
     fuse_heads(model)
@@ -110,7 +127,7 @@ def unfuse(model: nn.Module) -> None:
             isinstance(module, blocks.Attention)
             and module.config._attn_implementation == attention.NAME
         ):
-            module.config._attn_implementation = "sdpa"
+            module.config._attn_implementation = _usual_attention(module)
         if vars(module).get("_loss_function") is causal_lm_loss:
             del module._loss_function
         if isinstance(module, _MIXINS):

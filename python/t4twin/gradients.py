@@ -44,6 +44,51 @@ def _matmul(dy: Tensor, needed: Needed, *kept: Any) -> Sequence[Any]:
     return dx, *[None] * 5, _sum_of_rows(dy) if needed[6] else None
 
 
+def one_hot(choices: Tensor, count: int, scores: Tensor | None = None) -> Tensor:
+    """[tokens, top_k, experts] of f32: a choice's score, or 1, at its expert."""
+    is_chosen = choices[..., None] == torch.arange(count, device=choices.device)
+    return is_chosen * (1.0 if scores is None else scores[..., None].float())
+
+
+def _keep_grouped(y: Tensor, x: Tensor, *inputs: Any) -> Sequence[Any]:
+    experts, note, choices, bias, scores, _, transposed, _, gate, *_ = inputs
+    if gate != "none":
+        raise InputError("grouped_matmul has no gradient through a gate")
+    kept = x if scores is not None and scores.requires_grad else None
+    return experts, note, choices, bias, scores, transposed, kept, x.ndim, x.dtype
+
+
+def _grouped(dy: Tensor, needed: Needed, *kept: Any) -> Sequence[Any]:
+    *operands, bias, scores, transposed, x, rank, dtype = kept
+    choices = operands[2]
+
+    def back(factors: Tensor | None, adds: bool) -> Any:
+        return ops.grouped_matmul(
+            dy, *operands, None, factors, adds, not transposed, dtype=dtype
+        )
+
+    def by_choice(values: Tensor) -> Tensor:
+        return values if values.ndim == 3 else values[:, None]
+
+    # A score's gradient is dy (x W^T + bias), and dy W is needed anyway: no product is kept.
+    each = back(None, False) if needed[5] or (needed[0] and rank == 3) else None
+    dx = d_bias = d_scores = None
+    if needed[0] and rank == 2:
+        dx = back(scores, True)
+    elif needed[0]:
+        dx = each if scores is None else (each * scores[..., None]).to(dtype)
+    if needed[4]:
+        factors = one_hot(choices, len(bias), scores)
+        factors = factors.sum(1) if dy.ndim == 2 else factors.flatten(0, 1)
+        d_bias = factors.T @ dy.flatten(0, -2).float()
+    if each is not None and needed[5]:
+        d_scores = (each.float() * by_choice(x)).sum(-1)
+        if bias is not None:
+            terms = by_choice(dy.float() @ bias.float().T)
+            d_scores += (one_hot(choices, len(bias)) * terms).sum(-1)
+    return dx, None, None, None, d_bias, d_scores
+
+
 def _norm_weight(s: Tensor, eps: float, dy: Tensor) -> Tensor:
     return _sum_of_rows(ops.rmsnorm(s, None, eps, torch.float32) * dy)
 
@@ -132,6 +177,7 @@ def register(op: Any) -> None:
     _differentiate(
         op.matmul, lambda y, x, layer, note, *_: (layer, note, x.dtype), _matmul
     )
+    _differentiate(op.grouped_matmul, _keep_grouped, _grouped)
     _differentiate(
         op.rmsnorm,
         lambda y, x, weight, eps, _, unit, addend: (x, weight, eps, unit),

@@ -13,6 +13,7 @@ import transformers
 from torch import nn
 from transformers.utils import cached_file, find_adapter_config_file
 
+from .experts import QuantExperts, projections_of
 from .fusion import fuse
 from .gguf_config import end_tokens
 from .gguf_model import GgufCheckpoint
@@ -45,21 +46,33 @@ def quantize(
     keep: Sequence[str] = (),
     fused: bool = True,
 ) -> Any:
-    """Quantises the linear layers in place, but for heads, routers, adapters and those in `keep`."""
+    """Quantises the linear layers and experts in place, but for heads, routers, adapters and those in `keep`."""
     config = T4Config(format, group_size, nested, keep, fused)
     method = getattr(model, "quantization_method", METHOD)
     if method != METHOD:
         raise InputError(
             f"the model is quantised already, by {getattr(method, 'value', method)}"
         )
-    made = {}
+    made, stacks = {}, []
     for name, module in layers_to_quantize(model, config.keep).items():
+        for leaf in projections_of(module):
+            values = getattr(module, leaf)
+            stack = config.round_stack(
+                f"{name}.{leaf}", module, values, torch.device("cpu")
+            )
+            stacks.append((module, leaf, stack))
+        if projections_of(module):
+            continue
         weight = module.weight
         dtype = weight.dtype if weight.dtype in DTYPES else torch.float32
         made[module] = parameter_of(
             config.round(name, module, weight), torch.device("cpu"), dtype
         )
     # Only now, so that a refusal leaves the model whole.
+    while stacks:
+        module, leaf, stack = stacks.pop()
+        moved = stack.to(getattr(module, leaf).device)
+        QuantExperts.take_over(module, leaf, nn.Parameter(moved, False))
     for module in list(made):
         device = module.weight.device
         QuantLinear.take_over(module, made.pop(module)).to(device)

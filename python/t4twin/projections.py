@@ -55,7 +55,7 @@ def _ask_library(kind: str, weights: Sequence[Any]) -> bool:
     return True
 
 
-class _OurProducts(TorchFunctionMode):
+class OurProducts(TorchFunctionMode):
     """Takes the 16-bit products inside an adapter or a hooked layer, which runs as itself. A T4 has no bf16."""
 
     def __init__(self, batch_invariant: bool) -> None:
@@ -79,7 +79,7 @@ def project(layer: Any, x: Tensor, batch_invariant: bool = False) -> Tensor:
     is_plain = type(layer) is nn.Linear and not is_intercepted(layer)
     if is_plain and (operands := dense_operands(x, layer.weight, layer.bias)):
         return ops.quick.dense_matmul(*operands, batch_invariant)
-    with _OurProducts(batch_invariant):
+    with OurProducts(batch_invariant):
         return layer(x)
 
 

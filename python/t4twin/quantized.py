@@ -37,10 +37,7 @@ class Matrix:
         data, note = to_tensor(weights, device)
         if not data.is_cuda:
             return cls(data, note, dtype)
-        small = {
-            name: a.copy() for name, a in weights.arrays.items() if name != "codes"
-        }
-        return cls(data, note, dtype, weights.with_arrays(codes=None, **small))
+        return cls(data, note, dtype, weights.without_codes())
 
     def weights(self) -> Weights:
         assert self.note
@@ -253,7 +250,7 @@ def placeholder(n: int, k: int, dtype: torch.dtype) -> QuantizedWeight:
 
 def layout_of(tensor: Any) -> str | None:
     """ "W" or "W^T" if it is all of a matrix that is still quantised."""
-    if not isinstance(tensor, QuantizedWeight) or tensor.note is None:
+    if type(tensor) is not QuantizedWeight or tensor.note is None:
         return None
     fields = read_note(tensor.note)
     n, k = fields["n"], fields["k"]

@@ -1,6 +1,7 @@
 """t4twin as one of transformers' quantizers. Importing this registers it, and our attention."""
 
 import functools
+import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers.core_model_loading import ConversionOps
 from transformers.integrations.accelerate import get_device
+from transformers.integrations.moe import ExpertsInterface
 from transformers.masking_utils import AttentionMaskInterface
 from transformers.modeling_utils import AttentionInterface, PreTrainedModel
 from transformers.quantizers import (
@@ -21,17 +23,20 @@ from transformers.quantizers import (
 )
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from . import attention, native, saved
+from . import attention, mixture, native, saved
 from .checkpoint import Checkpoint
 from .embedding import QuantEmbedding
+from .experts import QuantExperts, projections_of, round_experts
 from .fusion import drop_hub_kernels, fuse, fuse_heads, unfuse
 from .linear import QuantLinear, matrix_of, round_to_nearest
 from .masks import make_mask
 from .module import QuantModule
 from .native import InputError, library
 from .quantized import DTYPES, QuantizedWeight, parameter_of, placeholder
-from .selection import NEW_HEADS, is_in_a_block, layers_to_quantize
+from .selection import NEW_HEADS, dense_experts, is_in_a_block, layers_to_quantize
+from .stacks import StackedWeight, placeholder_like
 from .stored import place_layers
+from .stored_experts import StoredExperts, hold_place
 from .tensors import name_of
 from .weights import Weights
 
@@ -84,6 +89,17 @@ class T4Config(QuantizationConfigMixin):
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
 
+    def round_stack(
+        self, key: str, module: nn.Module, values: Tensor, device: torch.device
+    ) -> StackedWeight:
+        name = key.rpartition(".")[2]
+        options = self.format, self.group_size, self.nested
+        try:
+            parts = [round_experts(module, name, values, *options)]
+            return QuantExperts.weight_for(module, name, parts, device)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+
 
 class _Quantize(ConversionOps):
     def __init__(self, quantizer: "T4Quantizer") -> None:
@@ -96,7 +112,10 @@ class _Quantize(ConversionOps):
         for key in [key for key in tensors if key in self.quantizer.targets]:
             value = tensors.pop(key)
             value = value[0] if isinstance(value, list) else value
-            self.quantizer.quantize_layer(model, key, value)
+            if key.endswith(".weight"):
+                self.quantizer.quantize_layer(model, key, value)
+            else:
+                self.quantizer.quantize_stack(model, key, value)
             missing_keys.discard(key)
         return tensors
 
@@ -165,8 +184,10 @@ class T4Quantizer(HfQuantizer):
     def _aim_at(self, model: Any, sizes: dict[nn.Module, float]) -> None:
         plan = model._get_dtype_plan(model.config.dtype)
         for name, module in model.named_modules():
-            if module in sizes:
-                key, dtype = f"{name}.weight", module.weight.dtype
+            for leaf in (
+                (projections_of(module) or ["weight"]) if module in sizes else ()
+            ):
+                key, dtype = f"{name}.{leaf}", getattr(module, leaf).dtype
                 if dtype not in DTYPES:
                     raise InputError(
                         f"a quantised model must be f16, bf16 or f32, not {dtype}"
@@ -182,9 +203,20 @@ class T4Quantizer(HfQuantizer):
         self.stored, tensors = place_layers(model, self.checkpoint, files)
         self._borrow(model, "_keys_to_ignore_on_load_unexpected", tensors)
         self._aim_at(model, {m: i.bytes / (i.n * i.k) for m, i in self.stored.items()})
+        for info in self.stored.values():
+            if isinstance(info, StoredExperts):
+                info.reserve()
+        for name in itertools.islice(
+            dense_experts(model, self.quantization_config.keep), 1
+        ):
+            warnings.warn(
+                f"the checkpoint has not quantised {name}, so those experts are dense",
+                stacklevel=1,
+            )
         for key, (_, dtype) in self.targets.items():
-            module = model.get_submodule(key.removesuffix(".weight"))
-            info = self.stored[module]
+            module = model.get_submodule(key.rpartition(".")[0])
+            if isinstance(info := self.stored[module], StoredExperts):
+                continue
             # A stored layer outranks a config that ties it to the embedding.
             if model.all_tied_weights_keys.pop(key, None):
                 untie(model.config)
@@ -259,12 +291,27 @@ class T4Quantizer(HfQuantizer):
             self.refusal = error
         self._take_over(module, weight)
 
+    def quantize_stack(self, model: Any, key: str, value: Tensor) -> None:
+        path, _, name = key.rpartition(".")
+        module = model.get_submodule(path)
+        weight = placeholder_like(getattr(module, name))
+        try:
+            if not self.refusal:
+                config = self.quantization_config
+                weight = config.round_stack(key, module, value, value.device)
+        except InputError as error:
+            self.refusal = error
+        hold_place(module, name, weight)
+
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
         if self.refusal:
             raise self.refusal
         _check_complete(model)
         for name, layer in model.named_modules():
-            if layer in self.stored and self.checkpoint:
+            if isinstance(self.stored.get(layer), StoredExperts):
+                device = self._device_of(f"{name}.down_proj")
+                self.stored[layer].load(self.checkpoint, device)
+            elif layer in self.stored and self.checkpoint:
                 weights = self.checkpoint.load(native.text(self.stored[layer].name))
                 device = self._device_of(f"{name}.weight")
                 layer.hold(weights, device, layer.weight.dtype)
@@ -286,11 +333,9 @@ class T4Quantizer(HfQuantizer):
         model.config.quantization_config = self.quantization_config
         # PEFT turns checkpointing on only for flags that it knows, and this one casts nothing.
         model.is_quantized = model.hqq_quantized = True
-        if any(p.ndim == 3 and "experts" in n for n, p in model.named_parameters()):
-            warnings.warn(
-                "this model keeps its experts in one tensor, and they are not quantised",
-                stacklevel=1,
-            )
+        for module in model.modules():
+            if isinstance(module, QuantExperts):
+                module.config._experts_implementation = mixture.NAME
         return (
             fuse(model, self.takes_attention)
             if self.quantization_config.fused
@@ -299,7 +344,7 @@ class T4Quantizer(HfQuantizer):
 
     def get_state_dict_and_metadata(self, model: Any) -> tuple[None, dict[str, str]]:
         """A quantised model is saved under its own names; one that has become dense, as any other."""
-        if any(isinstance(module, QuantModule) for module in model.modules()):
+        if any(isinstance(p, QuantizedWeight) for p in model.parameters()):
             model._weight_conversions = []
         else:
             forget_quantization(model.config)
@@ -312,8 +357,10 @@ class T4Quantizer(HfQuantizer):
         if dtype:
             model.to(dtype)
         for name, layer in model.named_modules():
-            if isinstance(layer, QuantModule):
-                has_adapter = name.endswith(".base_layer")
+            has_adapter = name.endswith(".base_layer")
+            if isinstance(layer, QuantExperts):
+                layer.make_dense(not has_adapter)
+            elif isinstance(layer, QuantModule):
                 weight = nn.Parameter(layer.weight.data.clone(), not has_adapter)
                 for sharer in layer.sharers():
                     sharer.make_dense(weight, has_adapter)
@@ -386,6 +433,7 @@ def _override(name: str, ours: Callable[..., Any]) -> None:
 
 AttentionInterface.register(attention.NAME, attention.attention_forward)
 AttentionMaskInterface.register(attention.NAME, make_mask)
+ExpertsInterface.register(mixture.NAME, mixture.experts_forward)
 # transformers refuses to cast any quantised model, and would count our weights as dense.
 _override("half", nn.Module.half)
 _override("float", nn.Module.float)

@@ -85,3 +85,11 @@ class Rotary(nn.Module):
         return ops.quick.rope_tables(
             position_ids.to(x.device, torch.int64), turns, float(factor), x.dtype
         )
+
+
+class HalfRotary(Rotary):
+    """gpt-oss's tables have each angle once."""
+
+    def forward(self, x: Tensor, position_ids: Tensor, *_: Any) -> Any:
+        half = len(self.inv_freq)
+        return tuple(t[..., :half] for t in super().forward(x, position_ids))

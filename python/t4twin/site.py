@@ -24,11 +24,15 @@ def open_device(backend: str, arch: str = "turing", gpu: int = 0, sms: int = 0) 
 
 
 class Handle:
-    """A t4_layer, and the launches that it shares with others. A trace has only N and K."""
+    """A t4_layer and the launches that it shares with others, or a t4_experts of `count`.
 
-    def __init__(self, n: int, k: int, pointer: Any = None) -> None:
-        self.n, self.k = n, k
-        self.pointer = pointer and ffi.gc(pointer, library.t4_layer_destroy)
+    A trace has only the sizes.
+    """
+
+    def __init__(self, n: int, k: int, pointer: Any = None, count: int = 0) -> None:
+        self.n, self.k, self.count = n, k, count
+        destroy = library.t4_experts_destroy if count else library.t4_layer_destroy
+        self.pointer = pointer and ffi.gc(pointer, destroy)
         self._shared: dict[str, tuple[list[Handle], Any]] = {}
         self._last_query: tuple[Any, int] = None, 0
 

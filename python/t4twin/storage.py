@@ -3,6 +3,7 @@
 import functools
 import json
 import weakref
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,12 @@ from torch import Tensor
 
 from . import native
 from .native import InputError, ffi
-from .site import Handle
-from .weights import ARRAY_TYPES, Weights
+from .site import Handle, open_device
+from .weights import ARRAY_TYPES, Weights, pack_experts, structs
 
 ALIGNMENT = 16
+# Where something begins and ends among a tensor's bytes, and its note.
+Span = tuple[int, int, str]
 _handles: dict[tuple[Any, int, int, str], tuple[Handle, int]] = {}
 
 
@@ -40,6 +43,38 @@ def to_tensor(weights: Weights, device: torch.device) -> tuple[Tensor, str]:
         )
     with torch.inference_mode(False):
         return torch.from_numpy(data).to(device), json.dumps(note)
+
+
+def stack_to_tensor(
+    experts: Sequence[Weights], device: torch.device
+) -> tuple[Tensor, str, list[Span]]:
+    """The same for a stack of experts, with each of them as a layer."""
+    first = experts[0]
+    shape = {"n": first.n, "k": first.k, "format": first.format}
+    if device.type == "cuda":
+        packing, values, notes = pack_experts(experts)
+        size = values.size // len(experts)
+        spans = [
+            (i * size, (i + 1) * size, json.dumps(shape | {"packing": note.hex()}))
+            for i, note in enumerate(notes)
+        ]
+        rest: dict[str, Any] = {"packing": packing.hex()}
+    else:
+        # Which refuses what a GPU would.
+        checked = native.result_of(
+            "experts_borrow", open_device("ref"), *structs(experts)
+        )
+        native.library.t4_experts_destroy(checked)
+        layers = [to_tensor(weights, device) for weights in experts]
+        size = -(-max(len(data) for data, _ in layers) // ALIGNMENT) * ALIGNMENT
+        values, spans = np.zeros(len(layers) * size, "u1"), []
+        for i, (data, note) in enumerate(layers):
+            values[i * size :][: len(data)] = data.numpy()
+            spans.append((i * size, i * size + len(data), note))
+        rest = {"layers": spans}
+    with torch.inference_mode(False):
+        data = torch.from_numpy(values).to(device)
+    return data, json.dumps(shape | rest | {"count": len(experts)}), spans
 
 
 @functools.lru_cache(maxsize=4096)
@@ -71,17 +106,22 @@ def _attach(device: Any, data: Tensor, note: str) -> Handle:
         or not data.is_contiguous()
     ):
         raise InputError("this is not the weight that the note belongs to")
+    count = fields.get("count", 0)
     if data.is_cuda:
         packing = ffi.new("t4_layer_note *")
         ffi.buffer(packing)[:] = bytes.fromhex(fields["packing"])
+        attach = "experts_attach" if count else "layer_attach"
         pointer = native.result_of(
-            "layer_attach", device, packing, data.data_ptr(), data.numel()
+            attach, device, packing, data.data_ptr(), data.numel()
         )
+    elif count:
+        layers = [from_tensor(data[a:b], text) for a, b, text in fields["layers"]]
+        pointer = native.result_of("experts_borrow", device, *structs(layers))
     else:
         pointer = native.result_of(
             "layer_borrow", device, from_tensor(data, note).struct()
         )
-    return Handle(fields["n"], fields["k"], pointer)
+    return Handle(fields["n"], fields["k"], pointer, count)
 
 
 def handle_of(device: Any, data: Tensor, note: str) -> Handle:

@@ -14,6 +14,7 @@ from .checkpoint import Checkpoint
 from .linear import matrix_of
 from .native import InputError, library
 from .selection import is_linear
+from .stored_experts import place_expert
 
 # Buffers that older checkpoints hold, and scales of a quantised KV cache.
 UNUSED_TENSORS = (
@@ -37,14 +38,17 @@ class _Names:
         self.known, self.prefix = model.state_dict(), model.base_model_prefix
         self.ignored = list(model._keys_to_ignore_on_load_unexpected or ())
 
-    def in_model(self, name: str) -> tuple[str, bool]:
-        """Its name there, and whether it is reshaped or joined on the way."""
-        renamed, converter = loading.rename_source_key(
+    def converted(self, name: str) -> tuple[str, Any, int]:
+        """Its name there, what reshapes or joins it on the way, and its place among that one's sources."""
+        renamed, source = loading.rename_source_key(
             name, self.renamings, self.converters, self.prefix, self.known
         )
         if renamed not in self.known and name in self.known:
-            return name, False
-        return renamed, converter is not None
+            return name, None, 0
+        for converter in self.converters:
+            if source in converter.source_patterns:
+                return renamed, converter, converter.source_patterns.index(source)
+        return renamed, None, 0
 
     def is_dropped(self, name: str) -> bool:
         return any(re.search(pattern, name) for pattern in self.ignored)
@@ -54,7 +58,7 @@ def _check_rest(model: Any, names: _Names, keys: list[str]) -> None:
     """A tensor in one of the model's blocks that it has no place for would change its results."""
     modules = dict(model.named_modules())
     for key in keys:
-        name = names.in_model(key)[0]
+        name = names.converted(key)[0]
         block = re.match(r".*?\.\d+(?=\.)", name)
         if (
             name not in names.known
@@ -69,20 +73,24 @@ def _check_rest(model: Any, names: _Names, keys: list[str]) -> None:
 def place_layers(
     model: Any, checkpoint: Checkpoint, files: list[str]
 ) -> tuple[dict[nn.Module, Any], set[str]]:
-    """Each linear or embedding module's t4_layer_info, and patterns for those layers' tensors."""
-    names, places, taken = _Names(model), {}, set()
+    """Each linear or embedding module's t4_layer_info, or its StoredExperts, and patterns for those layers' tensors."""
+    names, taken = _Names(model), set()
+    places: dict[nn.Module, Any] = {}
     for layer in checkpoint.layers():
         if layer.kind == library.T4_LAYER_PLAIN:
             continue
         stored = native.text(layer.name)
-        name, is_rebuilt = names.in_model(f"{stored}.weight")
+        if place_expert(model, names, checkpoint, layer, places):
+            taken.add(stored)
+            continue
+        name, converter, _ = names.converted(f"{stored}.weight")
         if name not in names.known:
             continue  # such as a vision tower, in a model that takes only text
         if layer.kind == library.T4_LAYER_REFUSED:
             checkpoint.load(stored)  # which says why
-        if is_rebuilt:
+        if converter:
             raise InputError(
-                f"transformers rebuilds {stored} as it loads, as it does to join experts, and cannot do so "
+                f"transformers rebuilds {stored} as it loads, and cannot do so "
                 "with a quantised layer; quantise the plain checkpoint instead"
             )
         module = model.get_submodule(name.rpartition(".")[0])
@@ -106,7 +114,11 @@ def place_layers(
         )
 
     def is_taken(key: str) -> bool:
-        return any(key.rsplit(".", parts)[0] in taken for parts in (1, 2, 3))
+        owners = (key.rsplit(".", parts)[0] for parts in (1, 2, 3))
+        # A stack of experts has NAME_blocks, NAME_scales and NAME_bias.
+        return not taken.isdisjoint(
+            [*owners, re.sub("_(blocks|scales|bias)$", "", key)]
+        )
 
     keys = []
     for file in files:
@@ -114,7 +126,7 @@ def place_layers(
             keys += tensors.keys()
     _check_rest(model, names, [key for key in keys if not is_taken(key)])
     # transformers reports them under its own names, with or without the base model's prefix.
-    renamed = (names.in_model(key)[0] for key in keys if is_taken(key))
-    return places, {
-        re.escape(k.removeprefix(f"{names.prefix}.")) + "$" for k in renamed
-    }
+    renamed = (names.converted(key)[0] for key in keys if is_taken(key))
+    patterns = (re.escape(k.removeprefix(f"{names.prefix}.")) + "$" for k in renamed)
+    # One for all of a block's experts: it tries each pattern on each tensor.
+    return places, {re.sub(r"(?<=experts\\\.)\d+", r"\\d+", p) for p in patterns}

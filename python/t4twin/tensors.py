@@ -98,7 +98,7 @@ class TracingSite(Site):
 
     def layer(self, layer: tuple[Tensor, str]) -> tuple[Handle, Tensor | None]:
         fields = read_note(layer[1].partition("@")[0])
-        return Handle(fields["n"], fields["k"]), None
+        return Handle(fields["n"], fields["k"], None, fields.get("count", 0)), None
 
     @staticmethod
     def call(name: str, *arguments: Any) -> None:

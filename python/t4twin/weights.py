@@ -1,6 +1,7 @@
 """Quantised layers in host memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +27,14 @@ def _copied(pointer: Any, dtype: str, count: int) -> np.ndarray:
     array = np.empty(count, dtype)
     ffi.memmove(array, pointer, array.nbytes)
     return array
+
+
+def _taken(packed: Any) -> tuple[bytes, np.ndarray]:
+    try:
+        note = bytes(ffi.buffer(packed.note.words))
+        return note, _copied(packed.bytes, "u1", packed.size)
+    finally:
+        library.t4_packed_layer_free(ffi.addressof(packed))
 
 
 def dtype_of(array: np.ndarray) -> str:
@@ -130,14 +139,38 @@ class Weights:
             self, arrays={name: a for name, a in arrays.items() if a is not None}
         )
 
+    def without_codes(self) -> "Weights":
+        """A copy of the small arrays."""
+        small = {name: a.copy() for name, a in self.arrays.items() if name != "codes"}
+        return replace(self, arrays=small)
+
+    def above(self, other: "Weights") -> "Weights | None":
+        """One layer with the rows of both, if their numbers allow it."""
+        first, second = (
+            w.part(range(w.n), range(w.k)) if w.is_nested_by_rows else w
+            for w in (self, other)
+        )
+        fields = ({**vars(w), "n": 0, "arrays": set(w.arrays)} for w in (first, second))
+        is_flat = library.t4_format_is_flat(native.parse("format", self.format))
+        if next(fields) != next(fields) or (is_flat and first.k % first.group_size):
+            return None
+        both = replace(first, n=first.n + second.n, arrays={})
+        for name, array in first.arrays.items():
+            if both.count_of(name, "scale_codes" in first.arrays) > array.size:
+                array = np.concatenate([array.ravel(), second.arrays[name].ravel()])
+            elif not np.array_equal(array, second.arrays[name]):
+                return None
+            both.arrays[name] = array
+        return both
+
+    @property
+    def is_nested_by_rows(self) -> bool:
+        is_flat = library.t4_format_is_flat(native.parse("format", self.format))
+        return is_flat and "scale_codes" in self.arrays and not self.k % self.group_size
+
     def pack(self) -> tuple[bytes, np.ndarray]:
         """The note and the bytes that a GPU takes. They suit this build alone."""
-        packed = native.result_of("layer_pack", self.struct())
-        try:
-            note = bytes(ffi.buffer(packed.note.words))
-            return note, _copied(packed.bytes, "u1", packed.size)
-        finally:
-            library.t4_packed_layer_free(ffi.addressof(packed))
+        return _taken(native.result_of("layer_pack", self.struct()))
 
     def with_codes_of(self, note: bytes, data: np.ndarray) -> "Weights":
         codes = np.empty(self.n * self.k, "u1")
@@ -230,3 +263,16 @@ class Weights:
             0.0,
             {name: array.flatten() for name, array in arrays.items()},
         )
+
+
+def structs(experts: Sequence[Weights]) -> tuple[Any, int]:
+    """An array of t4_weights that point into their arrays, and its length."""
+    made = [weights.struct() for weights in experts]
+    return ffi.new("t4_weights[]", [each[0] for each in made]), len(made)
+
+
+def pack_experts(experts: Sequence[Weights]) -> tuple[bytes, np.ndarray, list[bytes]]:
+    """As `Weights.pack`, and the note of each equal share of the bytes."""
+    notes = ffi.new("t4_layer_note[]", len(experts))
+    packed = _taken(native.result_of("experts_pack", *structs(experts), notes))
+    return *packed, [bytes(ffi.buffer(note.words)) for note in notes]

@@ -103,7 +103,8 @@ t4_status t4_ref_grouped_matmul(const t4_weights *experts, int count, t4_matmul_
                          .outputs = args->transposed ? experts->k : experts->n};
     if (call.choice_count == 0)
         return T4_OK;
-    call.products = calloc((size_t)(call.choice_count * call.outputs), t4_dtype_size(args->y_dtype));
+    call.products =
+        calloc((size_t)(call.choice_count * call.outputs), t4_dtype_size(args->y_dtype));
     call.y = calloc((size_t)(call.choice_count * call.outputs), t4_dtype_size(args->y_dtype));
     call.x = calloc((size_t)(call.choice_count * call.inputs), t4_dtype_size(args->x_dtype));
     t4_status status = call.products && call.x && call.y

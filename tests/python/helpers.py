@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import t4twin
 from t4twin import ops
+from t4twin.storage import stack_to_tensor
 
 ROOT = Path(__file__).resolve().parents[2]
 T4 = ROOT / os.environ.get("T4_BUILD", "build") / "t4"
@@ -37,6 +38,13 @@ def layer_of(format, device, n=40, k=256, **options):
     return t4twin.QuantLinear.from_matrix(
         torch.randn(n, k) / 16, torch.randn(n), format, device=device, **options
     )
+
+
+def experts_of(format, count=3, n=40, k=256):
+    return [
+        t4twin.Weights.quantize(w.numpy(), format)
+        for w in torch.randn(count, n, k) / 16
+    ]
 
 
 def tiny_llama(**changes):
@@ -119,6 +127,14 @@ def every_call(device):
         "cross_entropy": [dy, labels],
         "cross_entropy_backward": [dy, labels, normal(2, 3).float()],
         "joined_matmul": [x, [gate[0], up[0]], [gate[1], up[1]], [normal(40), None]],
+        "grouped_matmul": [
+            x[0],
+            *stack_to_tensor(experts_of("u4"), torch.device(device))[:2],
+            labels.T % 3,
+            normal(3, 40),
+            normal(3, 2),
+            True,
+        ],
         "matmul": [x, *gate, None, "auto", False, normal(40)],
         "matmul_backward_input": [dy, *gate],
         "dequant": [*gate, torch.bfloat16],

@@ -195,16 +195,6 @@ def test_a_vision_tower_loads(tmp_path):
     assert_reloads(model, tmp_path / "saved", auto)
 
 
-def test_joined_experts_stay_dense_and_quantised_ones_are_refused(tmp_path):
-    (plain := tiny("mixtral")).save_pretrained(tmp_path / "plain")
-    with pytest.warns(UserWarning, match="experts in one tensor"):
-        model = t4twin.from_pretrained(tmp_path / "plain", "u8", device="cpu")
-    assert len(assert_near_dequantised(model, plain)) == 4
-    assert_reloads(model, tmp_path / "saved")
-    with pytest.raises(InputError, match="rebuilds .*experts.0.w1"):
-        t4twin.from_pretrained(quantize_folder(tmp_path, "u4"))
-
-
 def test_a_stored_head_outranks_a_config_that_ties_it(tmp_path):
     (plain := tiny("llama")).save_pretrained(tmp_path)
     edit_config(tmp_path, tie_word_embeddings=True)

@@ -172,8 +172,11 @@ def test_numpy_arrays_reach_ref_and_emu_with_the_same_bits(name):
         )
         if name == "joined_matmul":
             values[1:3] = [list(map(storage.from_tensor, *arguments[1:3]))]
+        if name == "grouped_matmul":
+            data, spans = arguments[1], storage.read_note(arguments[2])["layers"]
+            values[1:3] = [[storage.from_tensor(data[a:b], n) for a, b, n in spans]]
         for i in reversed(range(1, len(values))):
-            if isinstance(arguments[i], str) and arguments[i].startswith("{"):
+            if isinstance(values[i], str) and values[i].startswith("{"):
                 values[i - 1 : i + 1] = [storage.from_tensor(*arguments[i - 1 : i + 1])]
         leaves = torch.utils._pytree.tree_leaves(
             [getattr(t4twin.arrays, name)(*values, on=on), values]

@@ -4,7 +4,16 @@
 on a site that calls nothing gives its outputs' shapes.
 """
 
-from . import attention, blas, head, layers, matmul, train
+from . import attention, blas, experts, head, layers, matmul, train
 from .declare import OPERATIONS
 
-__all__ = ["OPERATIONS", "attention", "blas", "head", "layers", "matmul", "train"]
+__all__ = [
+    "OPERATIONS",
+    "attention",
+    "blas",
+    "experts",
+    "head",
+    "layers",
+    "matmul",
+    "train",
+]
