@@ -14,7 +14,7 @@
 
 typedef struct bench_line {
     cli_device_choice device;
-    const char *jsonl, *calibrate, *m, *n, *k, *x_dtype, *samples, *seconds;
+    const char *jsonl, *calibrate, *m, *n, *k, *x_dtype, *activations, *samples, *seconds;
     bool sustain;
     t4_bench_options options;
     t4_device_info info;
@@ -99,7 +99,7 @@ static t4_status read_options(bench_line *line, t4_error *error)
     if (line->seconds && !line->sustain)
         return T4_BAD_INPUT(error, "--seconds goes with --sustain");
     if (line->calibrate && (line->sustain || options->op || options->format || line->m || line->n ||
-                            line->k || line->x_dtype))
+                            line->k || line->x_dtype || line->activations))
         return T4_BAD_INPUT(error,
                             "--calibrate chooses its own cells, so it takes no option that does");
     options->m = (int64_t)m;
@@ -109,6 +109,8 @@ static t4_status read_options(bench_line *line, t4_error *error)
     options->sustain_seconds = line->sustain ? (double)seconds : 0;
     options->callback = take_result;
     options->context = line;
+    if (line->activations)
+        T4_TRY(t4_activations_parse(line->activations, &options->activations, error));
     return line->x_dtype ? t4_dtype_parse(line->x_dtype, &options->x_dtype, error) : T4_OK;
 }
 
@@ -141,6 +143,8 @@ int cli_bench(int argc, char **argv)
         {"--k", "K", "only this number of inputs", .value = &line.k},
         {"--x-dtype", "f16|bf16|f32", "the activations' type (default f16)",
          .value = &line.x_dtype},
+        {"--activations", "exact|int8", "int8: only the matmul's INT8 path, beside auto",
+         .value = &line.activations},
         {"--samples", "N", "for each variant (default 11; 3 for slow ones)",
          .value = &line.samples},
         {"--jsonl", "FILE", "also write one JSON line for each result", .value = &line.jsonl,

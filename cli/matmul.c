@@ -7,7 +7,7 @@
 
 typedef struct matmul_job {
     cli_layer_job common;
-    const char *path;
+    const char *path, *activations;
     const char *occupancy;
     bool explain;
     t4_matmul_options options;
@@ -31,6 +31,8 @@ static t4_status multiply(matmul_job *job, char **operands, t4_error *error)
     uint64_t occupancy = 0;
     if (job->path)
         T4_TRY(t4_matmul_path_parse(job->path, &job->options.path, error));
+    if (job->activations)
+        T4_TRY(t4_activations_parse(job->activations, &job->options.activations, error));
     T4_TRY(cli_parse_number("--occupancy", job->occupancy, 1, 100, &occupancy, error));
     job->options.occupancy_percent = (int)occupancy;
     T4_TRY(read_x(job, operands[2], error));
@@ -61,6 +63,8 @@ int cli_matmul(int argc, char **argv)
     const cli_option options[] = {
         {"--path", "auto|simt|mma", "f32 multiply-adds or tensor cores (default auto)",
          .value = &job.path},
+        {"--activations", "exact|int8", "int8 rounds x to 8 bits, for quicker prefill",
+         .value = &job.activations},
         {"--batch-invariant", NULL, "give a row the same bits in any batch",
          .flag = &job.options.batch_invariant},
         {"--explain", NULL, "say which path and kernel are taken, and why", .flag = &job.explain},

@@ -12,6 +12,7 @@
 #include "lib/matmul/pack.h"
 #include "predict/attention.h"
 #include "predict/attention_backward.h"
+#include "predict/int8.h"
 #include "predict/model.h"
 #include "predict/stages.h"
 
@@ -68,6 +69,14 @@ static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t 
 static t4_status matmul(const request *r)
 {
     return packed_product(r, r->m, r->n, r->k, "forward");
+}
+
+static t4_status matmul_int8(const request *r)
+{
+    t4_format format;
+    T4_TRY(t4_format_parse(r->format, &format, r->error));
+    *r->work = t4_int8_work(r->machine->profile, format, r->m, r->n, r->k);
+    return T4_OK;
 }
 
 /* N is that of all the layers. Each eight rows decode the weights again. */

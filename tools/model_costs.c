@@ -19,6 +19,8 @@ enum {
 
 /* Calls of the other operations, long enough that their main loops are what counts. */
 static const t4_model_call samples[] = {
+    {"matmul_int8", "u4", 128, 256, 4096},
+    {"matmul_int8", "s8", 128, 256, 4096},
     {"rmsnorm", "f16", 32, 0, 4096},
     {"rmsnorm_backward", "f16", 32, 0, 4096},
     {"swiglu", "f16", 32, 0, 4096},
@@ -54,6 +56,8 @@ static t4_status launch_and_tally(t4_device *device, void *module, const t4_kern
                                   t4_error *error)
 {
     T4_TRY(t4_emu_backend.launch(device, module, call, error));
+    if (strcmp(call->kernel, "quantize") == 0) /* which its formula counts apart */
+        return T4_OK;
     const t4_emu_stats *stats = t4_emu_last_stats(emu);
     tally.cycles += stats->timing->total.cycles - LAUNCH_CYCLES;
     tally.picojoules += 1e12 * stats->timing->sm_joules;

@@ -2,7 +2,7 @@
 #include "t4twin/bench.h"
 
 typedef struct request {
-    const char *format, *m, *n, *k;
+    const char *format, *activations, *m, *n, *k;
     bool batch_invariant, json;
 } request;
 
@@ -12,6 +12,8 @@ static t4_status run(const request *r, t4_error *error)
     t4_matmul_options options = {.m = 1, .batch_invariant = r->batch_invariant};
     t4_replayed launch;
     T4_TRY(t4_format_parse(r->format, &size.format, error));
+    if (r->activations)
+        T4_TRY(t4_activations_parse(r->activations, &options.activations, error));
     T4_TRY(cli_model_size("--m", r->m, &options.m, error));
     T4_TRY(cli_model_size("--n", r->n, &size.n, error));
     T4_TRY(cli_model_size("--k", r->k, &size.k, error));
@@ -42,6 +44,7 @@ int cli_model_launch(int argc, char **argv)
         {"--n", "N", "outputs (default 14336)", .value = &r.n},
         {"--k", "K", "inputs (default 4096)", .value = &r.k},
         {"--batch-invariant", NULL, "as for t4 matmul", .flag = &r.batch_invariant},
+        {"--activations", "exact|int8", "likewise", .value = &r.activations},
         CLI_JSON_OPTION(&r.json)};
     cli_parse(&(cli_syntax){"t4 model launch [OPTION...]",
                             "Replays the machine code of a whole matmul launch on a modelled T4.\n"

@@ -12,7 +12,9 @@
 typedef struct t4_packing {
     t4_packed layout;
     size_t bytes;
-    char module[32]; /* its decoder's */
+    char module[32];    /* its decoder's */
+    int64_t group_size; /* the weights', but at most K */
+    bool f16_scales;    /* which are packed times 2^-e */
     bool mma_loses_bits;
     bool backward_loses_bits;
     uint8_t code_flip;      /* XORed into each code, to make a signed one unsigned */

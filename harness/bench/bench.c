@@ -145,6 +145,8 @@ void t4_bench_report_variant(t4_bench *bench, t4_bench_result result, const char
 
 static bool is_chosen(const t4_bench_options *options, const t4_op *op)
 {
+    if (!options->op && options->activations && op != &t4_op_matmul)
+        return false;
     if (options->sustain_seconds > 0 && op != &t4_op_matmul)
         return false;
     return (!options->op || strcmp(options->op, op->name) == 0) &&
@@ -155,6 +157,11 @@ t4_status t4_bench_run(t4_device *device, const t4_bench_options *options, t4_er
 {
     T4_DEFAULT_ENVIRONMENT();
     T4_TRY(t4_op_check_choice(options->op, options->format, error));
+    if (options->activations && options->op && strcmp(options->op, t4_op_matmul.name) != 0 &&
+        strcmp(options->op, t4_op_matmul_int8.name) != 0)
+        return T4_BAD_INPUT(error, "int8 activations are the matmul's, not %s's", options->op);
+    if (options->activations && options->format)
+        T4_TRY(t4_op_check_choice(t4_op_matmul_int8.name, options->format, error));
     t4_bench bench;
     T4_TRY(t4_bench_open(device, options, &bench, error));
     t4_status status = T4_OK;

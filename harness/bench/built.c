@@ -112,7 +112,8 @@ static t4_status time_case(t4_bench *bench, const t4_built_bench *cells, placed_
         variants[DRIVER_COPY].call = t4_bench_driver_copy;
     }
     double mma_rate;
-    T4_TRY(t4_bench_rate(bench, T4_RATE_MMA_F16, &mma_rate, error));
+    T4_TRY(
+        t4_bench_rate(bench, cells->is_int8 ? T4_RATE_MMA_S8 : T4_RATE_MMA_F16, &mma_rate, error));
     T4_TRY(t4_bench_time(bench, variants, VARIANTS, error));
     if (!reads && variants[DRIVER_COPY].timing.median_us < variants[STREAM].timing.median_us)
         variants[STREAM] = variants[DRIVER_COPY];

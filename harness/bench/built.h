@@ -10,6 +10,7 @@ typedef struct t4_built_bench {
     const t4_linear_shape *shapes; /* ends with zeros; n is 0 where the row has none */
     unsigned skipped_formats;      /* a bit for each that is timed only if it is asked for */
     const t4_op *peer; /* or NULL: another plan for the same arguments, which gives the same bits */
+    bool is_int8;      /* its floor has the rate of m8n8k16 */
 } t4_built_bench;
 
 /* The floor is the slower of the mma rate and a stream of the same bytes: a plain read if little is

@@ -198,7 +198,8 @@ static t4_status time_pairs(t4_bench *bench, t4_error *error)
     if (!bench->options->op && bench->options->m > T4_NORM_GATE_UP_MAX_M)
         return T4_OK;
     return t4_bench_built(
-        bench, &(t4_built_bench){&t4_op_norm_gate_up, shapes, S4_S3_AND_FP4, &separate}, error);
+        bench, &(t4_built_bench){&t4_op_norm_gate_up, shapes, S4_S3_AND_FP4, .peer = &separate},
+        error);
 }
 
 const t4_cases t4_cases_norm_gate_up = {{4, 500, 3}, build, .bench = time_pairs};

@@ -49,11 +49,17 @@ static void raise_to_floor(t4_timing *read, double arithmetic_us)
     read->p90_us = fmax(read->p90_us, arithmetic_us);
 }
 
+static bool takes_int8(const t4_weights *weights)
+{
+    return t4_int8_check_weights(weights->format, weights->k, weights->group_size, NULL) == T4_OK;
+}
+
 static t4_status time_paths(const cell *at, int64_t m, t4_error *error)
 {
     enum {
         PATHS = T4_PATH_MMA + 1,
         INVARIANT = PATHS,
+        INT8,
         JOBS,
         CUBLAS = JOBS,
         FLOOR,
@@ -65,11 +71,15 @@ static t4_status time_paths(const cell *at, int64_t m, t4_error *error)
     t4_matmul_job jobs[JOBS];
     t4_variant variants[VARIANTS] = {0};
     for (int i = 0; i < JOBS; i++) {
-        jobs[i] = (t4_matmul_job){layer,
-                                  {.m = m,
-                                   .x_dtype = x_dtype,
-                                   .path = (t4_path)(i % PATHS),
-                                   .batch_invariant = i == INVARIANT}};
+        if (i == INT8 ? !takes_int8(&layer->own.weights) : i && bench->options->activations)
+            continue;
+        jobs[i] = (t4_matmul_job){
+            layer,
+            {.m = m,
+             .x_dtype = x_dtype,
+             .path = i < PATHS ? (t4_path)i : T4_PATH_AUTO,
+             .batch_invariant = i == INVARIANT,
+             .activations = i == INT8 ? T4_ACTIVATIONS_INT8 : T4_ACTIVATIONS_EXACT}};
         T4_TRY(t4_matmul_variant(bench, &jobs[i], &variants[i], error));
     }
     dense_job dense = {at, m};
@@ -79,18 +89,23 @@ static t4_status time_paths(const cell *at, int64_t m, t4_error *error)
     t4_stream_job read = {&layer->packed, NULL, layer->own.packing.bytes};
     variants[FLOOR] =
         (t4_variant){.call = t4_bench_read, .context = &read, .turns = layer->packed.count};
-    double mma_rate;
+    double mma_rate, int8_rate;
+    T4_TRY(t4_bench_rate(bench, T4_RATE_MMA_S8, &int8_rate, error));
     T4_TRY(t4_bench_rate(bench, T4_RATE_MMA_F16, &mma_rate, error));
     T4_TRY(t4_bench_time(bench, variants, VARIANTS, error));
 
     t4_bench_result result = t4_bench_layer_result(layer, &t4_op_matmul, &jobs[0].options);
+    t4_bench_result int8 = result;
+    int8.floor_us = fmax(variants[FLOOR].timing.median_us, 1e6 * result.flops / int8_rate);
     raise_to_floor(&variants[FLOOR].timing, 1e6 * result.flops / mma_rate);
     result.floor_us = variants[FLOOR].timing.median_us;
     t4_bench_report_variant(bench, result, "floor", &variants[FLOOR]);
-    for (int i = 0; i < JOBS; i++)
+    for (int i = 0; i < INT8 && variants[i].call; i++)
         t4_bench_report_variant(
             bench, result, i == INVARIANT ? "batch_invariant" : t4_matmul_path_name((t4_path)i),
             &variants[i]);
+    if (variants[INT8].call)
+        t4_bench_report_variant(bench, int8, "int8", &variants[INT8]);
     result.bytes += 2.0 * (double)(result.n * result.k) - (double)layer->own.packing.bytes;
     result.skipped = x_dtype == T4_F16 ? NULL : "x is not f16";
     t4_bench_report_variant(bench, result, "cublas", &variants[CUBLAS]);
@@ -103,17 +118,20 @@ static t4_status sustain_policies(const cell *at, int64_t m, t4_error *error)
         const char *name;
         int occupancy_percent;
         bool plain_grid;
-    } policies[] = {{"auto", 0, false},
-                    {"cap_25", 25, false},
-                    {"cap_50", 50, false},
-                    {"cap_100", 100, false},
-                    {"plain_grid", 0, true}};
+        t4_activations activations;
+    } policies[] = {
+        {"auto", .occupancy_percent = 0},    {"cap_25", .occupancy_percent = 25},
+        {"cap_50", .occupancy_percent = 50}, {"cap_100", .occupancy_percent = 100},
+        {"plain_grid", .plain_grid = true},  {"int8", .activations = T4_ACTIVATIONS_INT8}};
     for (size_t i = 0; i < T4_COUNT(policies); i++) {
+        if (i && policies[i].activations != at->bench->options->activations)
+            continue;
         t4_matmul_job job = {&at->layer,
                              {.m = m,
                               .x_dtype = at->bench->options->x_dtype,
                               .occupancy_percent = policies[i].occupancy_percent,
-                              .plain_grid = policies[i].plain_grid}};
+                              .plain_grid = policies[i].plain_grid,
+                              .activations = policies[i].activations}};
         t4_variant variant;
         T4_TRY(t4_matmul_variant(at->bench, &job, &variant, error));
         T4_TRY(t4_bench_sustain(at->bench, &variant, error));
@@ -207,7 +225,8 @@ static t4_status time_layers(t4_bench *bench, bool is_matmul, t4_error *error)
     bool sustained = options->sustain_seconds > 0;
     for (t4_format format = 0; (int)format < T4_FORMAT_COUNT; format++) {
         if (!t4_bench_wants(bench, t4_format_name(format)) ||
-            (sustained && !options->format && format != T4_FORMAT_U4))
+            (sustained && !options->format && format != T4_FORMAT_U4) ||
+            (options->activations && t4_op_format(&t4_op_matmul_int8, t4_format_name(format)) < 0))
             continue;
         bool has_targets = format == T4_FORMAT_U4 || format == T4_FORMAT_FP8 ||
                            format == T4_FORMAT_NF4 || format == T4_FORMAT_U3;

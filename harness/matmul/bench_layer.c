@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "base/util.h"
 #include "harness/matmul/generate.h"
+#include "lib/matmul/int8.h"
 #include "lib/weights.h"
 
 t4_status t4_bench_layer_create(t4_bench *bench, t4_format format, int64_t n, int64_t k,
@@ -83,7 +84,8 @@ static t4_matmul_args args_of(const t4_matmul_job *job)
 static t4_status run_job(t4_bench *bench, const void *context, int64_t turn, t4_error *error)
 {
     const t4_matmul_job *job = context;
-    return t4_bench_layer_call(bench, &t4_op_matmul, job->layer, turn, args_of(job), error);
+    return t4_bench_layer_call(bench, t4_matmul_op(&job->options), job->layer, turn, args_of(job),
+                               error);
 }
 
 t4_status t4_bench_compare(t4_bench *bench, const char *name, const void *wanted, t4_address got,
@@ -130,7 +132,7 @@ t4_status t4_matmul_variant(t4_bench *bench, const t4_matmul_job *job, t4_varian
 {
     const t4_bench_layer *layer = job->layer;
     t4_matmul_args args = args_of(job);
-    T4_TRY(t4_bench_reserve_for(bench, &t4_op_matmul, &args, error));
+    T4_TRY(t4_bench_reserve_for(bench, t4_matmul_op(&job->options), &args, error));
     T4_TRY(t4_device_fill(bench->device, layer->y, 0xff,
                           (size_t)(job->options.m * layer->own.weights.n) * sizeof(uint16_t),
                           error));
@@ -142,7 +144,7 @@ t4_status t4_matmul_variant(t4_bench *bench, const t4_matmul_job *job, t4_varian
         t4_error_prefix(error, "matmul %s m=%" PRId64 " n=%" PRId64 " k=%" PRId64 " path=%s",
                         t4_format_name(layer->own.weights.format), job->options.m,
                         layer->own.weights.n, layer->own.weights.k,
-                        t4_matmul_path_name(job->options.path));
+                        job->options.activations ? "int8" : t4_matmul_path_name(job->options.path));
     *variant = (t4_variant){.call = run_job, .context = job, .turns = layer->packed.count};
     return status;
 }

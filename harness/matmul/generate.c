@@ -55,6 +55,8 @@ static void draw_shape(generator *make)
         int64_t last = (int64_t)T4_COUNT(sizes) - (weights->k > 200 ? 3 : 1);
         weights->group_size =
             make->recipe->typical ? 128 : sizes[t4_draw_range(make->draws, 0, last)];
+        if (make->recipe->group_size)
+            weights->group_size = make->recipe->group_size;
         bool must_scatter = make->recipe->scattered && weights->k % 8 == 0;
         make->reordered = must_scatter || (!make->recipe->whole_vec8s && sometimes(make, 4));
     }

@@ -13,10 +13,11 @@ typedef struct t4_layer_recipe {
     bool unusual;
     /* Draw nothing: the format's usual group size and scales, and no bias. */
     bool typical;
-    bool tame;        /* no NaN, and scales of ordinary size, so that every weight shows */
-    bool whole_vec8s; /* keep k, and the columns' order, so that rows are stored 8 at a time */
-    bool scattered;   /* the opposite: reorder the columns, unless k is ragged already */
-    bool many_nans;   /* leave them among FP8's codes, even if tame */
+    bool tame;          /* no NaN, and scales of ordinary size, so that every weight shows */
+    bool whole_vec8s;   /* keep k, and the columns' order, so that rows are stored 8 at a time */
+    bool scattered;     /* the opposite: reorder the columns, unless k is ragged already */
+    bool many_nans;     /* leave them among FP8's codes, even if tame */
+    int64_t group_size; /* of integer codes; 0 to have it drawn */
 } t4_layer_recipe;
 
 t4_status t4_generate_weights(const t4_layer_recipe *recipe, t4_draws *draws, t4_case *owner,

@@ -43,6 +43,7 @@ typedef struct t4_bench_options {
     double sustain_seconds;
     t4_bench_callback *callback;
     void *context;
+    t4_activations activations; /* INT8 times only the matmul's INT8 path, beside its default one */
 } t4_bench_options;
 
 /* Each of our variants is compared with its twin before it is timed. */
@@ -58,7 +59,8 @@ typedef void t4_probe_callback(void *context, const char *name, double value);
 T4_API t4_status t4_probe(t4_device *device, t4_probe_callback *callback, void *context,
                           t4_error *error);
 
-/* A matmul's main launch, modelled for a T4 as docs/machine-code.md describes. */
+/* A matmul's main launch, modelled for a T4 as docs/machine-code.md describes. With int8
+ * activations, the cycles, time and joules include their quantising. */
 typedef struct t4_replayed {
     const char *kernel;
     double fill;       /* the share of the SMs' places for blocks that has work */

@@ -25,6 +25,13 @@ typedef enum t4_path {
     T4_PATH_MMA,  /* tensor cores, with f32 sums */
 } t4_path;
 
+typedef enum t4_activations {
+    T4_ACTIVATIONS_EXACT,
+    /* x is rounded to 8 bits, for speed in prefill. At every M, a row's bits then depend neither on
+     * the GPU nor on the other rows. See t4_int8_check_weights. */
+    T4_ACTIVATIONS_INT8,
+} t4_activations;
+
 /* Zeros are the defaults. */
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): initialisers rely on the order */
 typedef struct t4_matmul_options {
@@ -40,6 +47,7 @@ typedef struct t4_matmul_options {
      * and takes the place of the layer's own bias; 0 leaves that. */
     t4_address bias;
     t4_dtype bias_dtype;
+    t4_activations activations;
 } t4_matmul_options;
 
 typedef struct t4_matmul_info {
@@ -50,6 +58,15 @@ typedef struct t4_matmul_info {
 
 T4_API const char *t4_matmul_path_name(t4_path path);
 T4_API t4_status t4_matmul_path_parse(const char *name, t4_path *path, t4_error *error);
+
+T4_API const char *t4_activations_name(t4_activations activations);
+T4_API t4_status t4_activations_parse(const char *name, t4_activations *activations,
+                                      t4_error *error);
+
+/* T4_ACTIVATIONS_INT8 takes u4, s4 and s8 weights, in groups of 128 or more or one a row. Others
+ * give T4_ERR_INPUT and the reason, here and from t4_matmul. */
+T4_API t4_status t4_int8_check_weights(t4_format format, int64_t k, int64_t group_size,
+                                       t4_error *error);
 
 /* Checks and repacks the weights, which need not outlive the call, and loads their kernels. */
 T4_API t4_status t4_layer_create(t4_device *device, const t4_weights *weights, t4_layer **layer,

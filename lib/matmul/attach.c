@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "lib/matmul/int8.h"
 #include "lib/matmul/matmul.h"
 #include "lib/matmul/pack.h"
 
@@ -75,6 +76,7 @@ t4_status t4_layer_attach(t4_device *device, const t4_layer_note *note, t4_addre
         return T4_BAD_INPUT(error, "the twins read unpacked weights; use t4_layer_create on ref");
     T4_TRY(t4_check_address("the packed layer", memory, T4_ARRAY_ALIGNMENT, error));
     T4_TRY(t4_device_preload(device, T4_STAGE_MODULE, error));
+    T4_TRY(t4_int8_preload(device, contents.format, &contents.packing, error));
     T4_TRY(t4_device_preload(device, contents.packing.module, error));
     *layer = malloc(sizeof **layer);
     if (!*layer)

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "lib/device/device.h"
+#include "lib/matmul/int8.h"
 #include "lib/matmul/matmul.h"
 #include "lib/matmul/pack.h"
 #include "lib/weights.h"
@@ -58,6 +59,7 @@ static t4_status upload_packed(t4_layer *layer, const t4_weights *weights, t4_er
     layer->shape.steps = layer->packing.layout.steps;
     layer->info.device_bytes = layer->packing.bytes;
     T4_TRY(t4_device_preload(layer->device, T4_STAGE_MODULE, error));
+    T4_TRY(t4_int8_preload(layer->device, weights->format, &layer->packing, error));
     return t4_device_preload(layer->device, layer->packing.module, error);
 }
 

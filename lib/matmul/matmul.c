@@ -8,14 +8,18 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "lib/matmul/dispatch.h"
+#include "lib/matmul/int8.h"
 #include "lib/weights.h"
 #include "ref/dequant.h"
+#include "ref/matmul_int8.h"
 
 t4_status t4_matmul_check_options(const t4_matmul_options *options, t4_error *error)
 {
     T4_TRY(t4_check_range("M", options->m, 0, T4_MAX_DIMENSION, error));
     if ((unsigned)options->path > T4_PATH_MMA)
         return T4_BAD_INPUT(error, "%d is not a path", (int)options->path);
+    if ((unsigned)options->activations > T4_ACTIVATIONS_INT8)
+        return T4_BAD_INPUT(error, "%d is not a kind of activations", (int)options->activations);
     if (options->occupancy_percent < 0 || options->occupancy_percent > 100)
         return T4_BAD_INPUT(
             error, "the occupancy cap is %d%%; it must be from 1 to 100, or 0 for the default",
@@ -77,7 +81,8 @@ t4_status t4_matmul_twin_rows(const t4_matmul_args *args, int64_t rows, const t4
                                .y = t4_host_pointer(args->y),
                                .bias = t4_host_pointer(options->bias),
                                .bias_dtype = options->bias_dtype};
-    return t4_ref_matmul(&call, t4_host_flags(args->flags, &(uint32_t){0}), error);
+    return (options->activations == T4_ACTIVATIONS_INT8 ? t4_ref_matmul_int8 : t4_ref_matmul)(
+        &call, t4_host_flags(args->flags, &(uint32_t){0}), error);
 }
 
 static t4_status twin(const void *untyped, const t4_target *target, t4_error *error)
@@ -103,14 +108,14 @@ t4_status t4_matmul(const t4_layer *layer, const t4_matmul_options *options, t4_
                     t4_address y, t4_address flags, const t4_workspace *workspace, t4_error *error)
 {
     t4_matmul_args args = {layer, *options, x, y, flags};
-    return t4_call(&t4_op_matmul, layer->device, &args, workspace, error);
+    return t4_call(t4_matmul_op(options), layer->device, &args, workspace, error);
 }
 
 t4_status t4_matmul_scratch(const t4_layer *layer, const t4_matmul_options *options, size_t *bytes,
                             t4_error *error)
 {
     t4_matmul_args args = {layer, *options, T4_ANYWHERE, T4_ANYWHERE, 0};
-    return t4_call_scratch(&t4_op_matmul, layer->device, &args, bytes, error);
+    return t4_call_scratch(t4_matmul_op(options), layer->device, &args, bytes, error);
 }
 
 t4_status t4_matmul_describe(const t4_layer *layer, const t4_matmul_options *options,
@@ -118,6 +123,10 @@ t4_status t4_matmul_describe(const t4_layer *layer, const t4_matmul_options *opt
 {
     T4_DEFAULT_ENVIRONMENT();
     T4_TRY(t4_matmul_scratch(layer, options, &info->scratch_bytes, error));
+    if (options->activations == T4_ACTIVATIONS_INT8) {
+        t4_int8_describe(layer, options, info);
+        return T4_OK;
+    }
     const t4_target *target = &layer->device->target;
     char why[256];
     info->path =

@@ -72,6 +72,8 @@ static void choose_decoder(t4_packer *packer)
         packer->decoder = t4_decoder_for(weights->format, choose_scales(packer));
     const t4_decoder *decoder = packer->decoder;
     snprintf(packing->module, sizeof packing->module, "%s", decoder->module);
+    packing->group_size = t4_min(weights->group_size, weights->k);
+    packing->f16_scales = decoder->scales == T4_SCALES_F16;
     if (decoder->scales == T4_SCALES_F16)
         memset(packer->exponents, packing->layout.exponent, (size_t)weights->n);
     if (decoder->scales == T4_SCALES_FLAT)

@@ -73,6 +73,7 @@ static const t4_model_call calls[] = {{"dequant", "u4", 0, 256, 1024},
                                       {"matmul", "fp8", 256, 512, 512},
                                       {"matmul", "q4_k", 8, 512, 1024},
                                       {"matmul", "q6_k", 32, 512, 1024},
+                                      {"matmul_int8", "u4", 256, 512, 512},
                                       {"joined_matmul", "u4", 12, 384, 1024},
                                       {"matmul_backward_input", "nf4", 256, 512, 512},
                                       {"rmsnorm", "f16", 16, 0, 4096},
@@ -114,7 +115,8 @@ TEST_EACH(bytes_and_flops_agree_with_the_counters, 0, T4_COUNT(calls))
                          : op->formats == t4_op_matmul.formats ? count_on_layer(op, call)
                                                                : count_blas(op, call);
     ck_assert_double_eq_tol((work.read_bytes + work.written_bytes) / counts.dram_bytes, 1, 0.02);
-    ck_assert_double_eq(work.mma_flops * (op == &t4_op_dgemm ? 2 : 1), counts.mma_flops);
+    bool is_int8 = op == &t4_op_dgemm || op == &t4_op_matmul_int8;
+    ck_assert_double_eq(work.mma_flops * (is_int8 ? 2 : 1), counts.mma_flops);
     if (counts.mma_flops == 0)
         ck_assert_double_eq_tol(work.flops / counts.other_flops, 1, 0.05);
 }
