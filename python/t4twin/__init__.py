@@ -13,6 +13,7 @@ from .weights import Weights
 
 if TYPE_CHECKING:
     from . import ops
+    from .activations import set_activations
     from .dense import export
     from .fusion import fuse, set_batch_invariant
     from .linear import QuantLinear
@@ -32,6 +33,7 @@ _MODULE_OF = {
     "fuse": "fusion",
     "get_arch": "tensors",
     "quantize": "models",
+    "set_activations": "activations",
     "set_arch": "tensors",
     "set_batch_invariant": "fusion",
     "shard": "parallel",
@@ -53,6 +55,7 @@ __all__ = [
     "get_arch",
     "ops",
     "quantize",
+    "set_activations",
     "set_arch",
     "set_batch_invariant",
     "shard",

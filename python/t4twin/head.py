@@ -87,7 +87,11 @@ class Head(nn.Module):
             x, w, bias = operands
             if not _is_left_uncomputed(x, w, bias):
                 return ops.quick.dense_matmul(x, w, bias, self.batch_invariant)
-        elif _is_left_uncomputed(input, w, self.bias) and layout_of(w) == "W":
+        elif (
+            _is_left_uncomputed(input, w, self.bias)
+            and layout_of(w) == "W"
+            and self.activations == "exact"
+        ):
             x = autocast(input)
         else:
             return super().forward(input)

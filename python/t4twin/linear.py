@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from . import ops
+from .activations import DECODE_ROWS, set_activations
 from .calls.matmul import matmul
 from .classes import become, combined
 from .module import QuantModule
@@ -50,11 +51,13 @@ class TransposedLinear(nn.Linear):
 class QuantLinear(QuantModule, nn.Linear):
     """An nn.Linear whose weight is a QuantizedWeight. It becomes a plain one when that is written.
 
-    Set `batch_invariant` to give a row the same bits in any batch.
+    Set `batch_invariant` to give a row the same bits in any batch, and `activations` to "int8" or
+    "int8_prefill" to round x to 8 bits, always or above 16 rows.
     """
 
     bias: Any
     batch_invariant = False
+    _activations = "exact"
     dense_class: type = nn.Linear
 
     def __init__(
@@ -62,10 +65,12 @@ class QuantLinear(QuantModule, nn.Linear):
         weights: Weights,
         device: torch.device | str = "cpu",
         dtype: torch.dtype | None = None,
+        activations: str = "exact",
     ) -> None:
         nn.Module.__init__(self)
         self._parameters.update(weight=None, bias=None)
         self.hold(weights, torch.device(device), dtype or torch.get_default_dtype())
+        self.activations = activations
 
     @classmethod
     def from_matrix(
@@ -76,12 +81,14 @@ class QuantLinear(QuantModule, nn.Linear):
         group_size: int = 0,
         nested: bool = False,
         device: torch.device | str | None = None,
+        activations: str = "exact",
     ) -> "QuantLinear":
         """Rounds W [outputs, inputs] to nearest."""
         weights = round_to_nearest(w, format, group_size, nested)
         if bias is not None:
             weights = weights.with_arrays(bias=bias.float().numpy(force=True))
-        layer = cls(weights, device or w.device, w.dtype if w.dtype in DTYPES else None)
+        dtype = w.dtype if w.dtype in DTYPES else None
+        layer = cls(weights, device or w.device, dtype, activations)
         if bias is not None:
             layer.bias.requires_grad_(
                 isinstance(bias, nn.Parameter) and bias.requires_grad
@@ -150,12 +157,31 @@ class QuantLinear(QuantModule, nn.Linear):
     def is_transposed(self) -> bool:
         return is_conv1d(self.dense_class) or self.dense_class is TransposedLinear
 
+    @property
+    def activations(self) -> str:
+        return self._activations
+
+    @activations.setter
+    def activations(self, kind: str) -> None:
+        set_activations(self, kind)
+
+    def activations_at(self, rows: int) -> str:
+        """What a product with so many rows gets. A batch-invariant one cannot choose by that."""
+        if self._activations != "int8_prefill":
+            return self._activations
+        return "int8" if self.batch_invariant or rows > DECODE_ROWS else "exact"
+
+    def extra_repr(self) -> str:
+        shown = f", activations={self.activations}" * (self.activations != "exact")
+        return super().extra_repr() + shown
+
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
         if not isinstance(weight, QuantizedWeight) or (note := weight.note) is None:
             return nn.functional.linear(input, weight, bias)
         x, data = autocast(input), weight.packed
-        options = None, "auto", self.batch_invariant, bias
+        activations = self.activations_at(x.numel() // self.in_features)
+        options = None, "auto", self.batch_invariant, bias, activations
         if ops.is_unobserved(x, data, bias):
             return matmul(TorchSite(x, (data, bias)), x, (data, note), *options)
         return ops.matmul(x, data, note, *options)

@@ -14,6 +14,7 @@ from torch import nn
 from transformers.utils import cached_file, find_adapter_config_file
 
 from .experts import QuantExperts, projections_of
+from .activations import check_weight, set_activations
 from .fusion import fuse
 from .gguf_config import end_tokens
 from .gguf_model import GgufCheckpoint
@@ -45,9 +46,10 @@ def quantize(
     nested: bool = False,
     keep: Sequence[str] = (),
     fused: bool = True,
+    activations: str = "exact",
 ) -> Any:
     """Quantises the linear layers and experts in place, but for heads, routers, adapters and those in `keep`."""
-    config = T4Config(format, group_size, nested, keep, fused)
+    config = T4Config(format, group_size, nested, keep, fused, activations=activations)
     method = getattr(model, "quantization_method", METHOD)
     if method != METHOD:
         raise InputError(
@@ -57,6 +59,7 @@ def quantize(
     for name, module in layers_to_quantize(model, config.keep).items():
         for leaf in projections_of(module):
             values = getattr(module, leaf)
+            check_weight(activations, name, values)
             stack = config.round_stack(
                 f"{name}.{leaf}", module, values, torch.device("cpu")
             )
@@ -83,6 +86,8 @@ def quantize(
                 if hasattr(part, "fan_in_fan_out"):
                     part.fan_in_fan_out = False
     _adopt(model, config)
+    if activations != "exact":
+        set_activations(model, activations)
     return fuse(model) if fused else model
 
 
@@ -181,6 +186,7 @@ def from_pretrained(
     nested: bool = False,
     keep: Sequence[str] = (),
     fused: bool | None = None,
+    activations: str | None = None,
     device: torch.device | str | None = None,
     gguf_file: str | None = None,
     **options: Any,
@@ -216,8 +222,11 @@ def from_pretrained(
     if format and stored:
         raise InputError(f"{path} is quantised already; leave out the format")
     is_ours = stored.get("quant_method") == METHOD
+    chosen: dict[str, Any] = {} if activations is None else {"activations": activations}
     settings = (
-        T4Config(**stored) if is_ours else T4Config(format, group_size, nested, keep)
+        T4Config(**stored | chosen)
+        if is_ours
+        else T4Config(format, group_size, nested, keep, **chosen)
     )
     settings.fused = settings.fused if fused is None else fused
     forget_quantization(config)

@@ -81,6 +81,7 @@ class ShardedLinear(nn.Module):
             layer.weight.dtype,
         )
         self.part.batch_invariant = layer.batch_invariant
+        self.part.activations = layer.activations
         self.by, self.group, self.split = by, group, split
 
     def forward(self, x: Tensor) -> Tensor:
@@ -95,7 +96,8 @@ class ShardedLinear(nn.Module):
         if not self.split:
             x = _Exchange.apply(x, self.group, _own_part, _gathered)
         x, w = autocast(x), part.weight
-        options = torch.float32, "auto", part.batch_invariant, part.bias
+        activations = part.activations_at(x.numel() // part.in_features)
+        options = torch.float32, "auto", part.batch_invariant, part.bias, activations
         y = ops.matmul(x, w.packed, w.note, *options)
         return _Exchange.apply(y, self.group, _summed, _unchanged).to(x.dtype)
 

@@ -20,12 +20,13 @@ JOINED_ROWS = library.T4_JOINED_MAX_M
 
 
 def is_bare(layer: Any) -> bool:
-    """Whether a kernel may stand for this layer, and nobody could tell."""
+    """Whether a kernel may stand for this layer in decode, and nobody could tell."""
     weight = layer._parameters.get("weight")
     return (
         type(layer) is QuantLinear
         and isinstance(weight, QuantizedWeight)
         and weight.note is not None
+        and layer.activations_at(1) == "exact"
         and not is_intercepted(layer)
     )
 

@@ -313,10 +313,13 @@ def _product(func: Any, *operands: Tensor, **factors: float) -> Any:
         return None if bias else ops.matmul_backward_input(x, w.packed, w.note)
     if bias and bias[0].shape != w.shape[1:]:
         return None
-    is_invariant = any(
-        getattr(layer(), "batch_invariant", False) for layer in w.matrix.layers
-    )
-    return ops.matmul(x, w.packed, w.note, None, "auto", is_invariant, *bias)
+    owners = [layer() for layer in w.matrix.layers]
+    layer = next((each for each in owners if hasattr(each, "activations_at")), None)
+    is_invariant, activations = False, "exact"
+    if layer is not None:
+        is_invariant, activations = layer.batch_invariant, layer.activations_at(len(x))
+    options = is_invariant, bias[0] if bias else None, activations
+    return ops.matmul(x, w.packed, w.note, None, "auto", *options)
 
 
 def look_up(weight: Any, rows: Tensor) -> Tensor | None:

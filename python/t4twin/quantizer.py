@@ -24,6 +24,7 @@ from transformers.quantizers import (
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from . import attention, mixture, native, saved
+from .activations import check_activations, set_activations
 from .checkpoint import Checkpoint
 from .embedding import QuantEmbedding
 from .experts import QuantExperts, projections_of, round_experts
@@ -50,7 +51,10 @@ class T4Config(QuantizationConfigMixin):
     """The `quantization_config` for transformers. Without a format, the checkpoint must be quantised.
 
     `keep` names modules to leave dense, by any run of whole parts of their names, with globs.
+    `activations` is "exact", "int8" or "int8_prefill".
     """
+
+    activations = "exact"
 
     def __init__(
         self,
@@ -61,6 +65,7 @@ class T4Config(QuantizationConfigMixin):
         fused: bool = True,
         quant_method: str = METHOD,
         version: int = saved.VERSION,
+        activations: str = "exact",
     ) -> None:
         if version != saved.VERSION:
             raise InputError(
@@ -72,14 +77,24 @@ class T4Config(QuantizationConfigMixin):
         listed = [keep] if isinstance(keep, str) else keep
         self.keep = [part.strip() for item in listed for part in item.split(",")]
         self.fused = fused
-        if format:
-            self.bytes_a_weight()  # which checks the options
+        # Making a sample checks the options.
+        check_activations(activations, self._sample() if format else None)
+        self.choose_activations(activations)
+
+    def choose_activations(self, kind: str) -> None:
+        """The default is not saved, so that earlier releases can read the model."""
+        self.activations = kind
+        if kind == "exact":
+            del self.activations
+
+    def _sample(self) -> Weights:
+        zeros = np.zeros((32, 4096), "f2")
+        return Weights.quantize(zeros, self.format, self.group_size, self.nested)
 
     def bytes_a_weight(self) -> float:
         """On a GPU, for a device map."""
-        sample = np.zeros((32, 4096), "f2")
-        weights = Weights.quantize(sample, self.format, self.group_size, self.nested)
-        return weights.pack()[1].size / sample.size
+        weights = self._sample()
+        return weights.pack()[1].size / (weights.n * weights.k)
 
     def round(self, name: str, module: nn.Module, weight: Tensor) -> Weights:
         try:
@@ -328,6 +343,8 @@ class T4Quantizer(HfQuantizer):
 
     def adopt(self, model: Any) -> Any:
         """Marks a model whose layers are quantised."""
+        if self.quantization_config.activations != "exact":
+            set_activations(model, self.quantization_config.activations)
         drop_hub_kernels(model)
         model.hf_quantizer, model.quantization_method = self, METHOD
         model.config.quantization_config = self.quantization_config

@@ -24,8 +24,12 @@ def matmul(
     path: str = "auto",
     batch_invariant: bool = False,
     bias: Array | None = None,
+    activations: str = "exact",
 ) -> Array:
-    """x W^T + bias, in x's type unless `dtype` says otherwise. `bias` replaces the layer's own."""
+    """x W^T + bias, in x's type unless `dtype` says otherwise. `bias` replaces the layer's own.
+
+    With activations="int8", x is rounded to 8 bits; its gradient is that of the exact product.
+    """
     w, own_bias = site.layer(layer)
     bias = own_bias if bias is None else bias
     dtype = dtype or site.dtype_of(x)
@@ -35,6 +39,7 @@ def matmul(
         "y_dtype": site.code_of(dtype),
         "path": native.parse("matmul_path", path),
         "batch_invariant": bool(batch_invariant),
+        "activations": native.parse("activations", activations),
     }
     scratch = w.scratch_bytes(site, "matmul_scratch", options)
     if bias is not None:
