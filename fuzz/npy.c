@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
         abort();
     }
     uint8_t last = bytes[size - 1];
-    t4_quantize_options options = {.format = (t4_format)(last % 16 % T4_FORMAT_COUNT),
+    t4_quantize_options options = {.format = (t4_format)((size + last % 16) % T4_FORMAT_COUNT),
                                    .group_size = (last >> 4 & 7) - 1,
                                    .nested = last >> 7};
     t4_weights *weights;

@@ -15,7 +15,7 @@
 
 static bool is_format(t4_format format)
 {
-    return (unsigned)format < T4_FORMAT_KNOWN;
+    return (unsigned)format < T4_FORMAT_COUNT;
 }
 
 const char *t4_format_name(t4_format format)
@@ -26,7 +26,7 @@ const char *t4_format_name(t4_format format)
 t4_status t4_format_parse(const char *name, t4_format *format, t4_error *error)
 {
     int index;
-    T4_TRY(t4_parse_choice("format", name, t4_format_names, T4_FORMAT_KNOWN, &index, error));
+    T4_TRY(t4_parse_choice("format", name, t4_format_names, T4_FORMAT_COUNT, &index, error));
     *format = (t4_format)index;
     return T4_OK;
 }

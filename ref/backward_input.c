@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
+#include "ref/blocks.h"
 #include "ref/fast/fast.h"
 #include "ref/weights.h"
 
@@ -21,8 +22,8 @@ t4_matmul_order t4_ref_backward_input_order(int64_t m, int64_t n, int64_t steps)
 
 typedef struct dense_layer {
     int64_t n, k;
-    float *values; /* W */
-    int exponent;
+    float *values; /* W, or a block format's V */
+    t4_ref_row all;
 } dense_layer;
 
 static t4_ref_row read_column(const void *source, int64_t k, float *values)
@@ -30,20 +31,33 @@ static t4_ref_row read_column(const void *source, int64_t k, float *values)
     const dense_layer *w = source;
     for (int64_t n = 0; n < w->n; n++)
         values[n] = w->values[n * w->k + k];
-    return (t4_ref_row){w->exponent, 0};
+    return w->all;
+}
+
+static void read_layer(const t4_weights *weights, dense_layer *w)
+{
+    const t4_fast_loops *loops = t4_fast_choose();
+    bool in_blocks = t4_is_block_format(weights->format), lost_bits = false;
+    int exponent = INT_MIN;
+    T4_PARALLEL_FOR(w->n * w->k > 1 << 18, reduction(max : exponent))
+    for (int64_t n = 0; n < w->n; n++)
+        exponent = (int)t4_max(exponent, t4_ref_row_exponent(weights, n));
+    T4_PARALLEL_FOR(w->n * w->k > 1 << 18, reduction(| : lost_bits))
+    for (int64_t n = 0; n < w->n; n++) {
+        if (in_blocks) {
+            t4_ref_block_row(weights, n, exponent, w->values + n * w->k);
+            lost_bits |= t4_ref_block_row_loses_bits(weights, n, exponent);
+        } else {
+            t4_fast_weight_row(loops, weights, n, w->values + n * w->k);
+        }
+    }
+    w->all = (t4_ref_row){exponent, .is_scaled = in_blocks, lost_bits};
 }
 
 static bool multiply(const t4_ref_matmul_call *call, dense_layer *w, const t4_ref_columns *columns,
                      uint32_t *flags)
 {
-    const t4_fast_loops *loops = t4_fast_choose();
-    int exponent = INT_MIN;
-    T4_PARALLEL_FOR(w->n * w->k > 1 << 18, reduction(max : exponent))
-    for (int64_t n = 0; n < w->n; n++) {
-        t4_fast_weight_row(loops, call->weights, n, w->values + n * w->k);
-        exponent = (int)t4_max(exponent, t4_ref_row_exponent(call->weights, n));
-    }
-    w->exponent = exponent;
+    read_layer(call->weights, w);
     for (int64_t column = 0; column < 64 * columns->steps; column++) {
         int64_t t = column % 64 / 16, j = column % 16 / 2, b = column % 2;
         int64_t n = column / 64 * 64 + 32 * (j / 4) + 8 * t + j % 4 + 4 * b;

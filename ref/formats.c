@@ -49,7 +49,7 @@ float t4_ref_scale(const t4_weights *weights, int64_t group)
 {
     t4_scaling scaling = t4_formats[weights->format].scaling;
     if (scaling == T4_SCALING_E8M0)
-        return ldexpf(1, weights->scale_codes[group] - 128);
+        return (float)t4_f64_from_bits((uint64_t)(weights->scale_codes[group] - 128 + 1023) << 52);
     if (scaling == T4_SCALING_E4M3) {
         const float *row = weights->scales + 2 * (group / (weights->k / weights->group_size));
         return t4_ref_e4m3_scale(weights->scale_codes[group]) * row[0] / row[1];
@@ -99,7 +99,7 @@ static float added_min(const t4_weights *weights, int64_t block, int64_t sub_gro
 static void block_row(const t4_weights *weights, int64_t n, float *row)
 {
     const t4_meaning *format = &t4_formats[weights->format];
-    float values[64];
+    float values[T4_MOST_BLOCK_CODES];
     for (int code = 0; code < 1 << format->bits; code++)
         values[code] = t4_ref_table_value(weights->format, code);
     int size = format->sub_group ? format->sub_group : format->usual_group;
@@ -133,19 +133,25 @@ static void grouped_row(const t4_weights *weights, int64_t n, float *row)
     }
 }
 
-#define GROUPED .usual_group = 128, .row = grouped_row
+#define GROUPED .least_exponent = -90, .usual_group = 128, .row = grouped_row
 #define BITSANDBYTES                                                                               \
-    .finest = 9, .usual_group = 64, .min_group = 32, .max_group = 4096, .flat = true,              \
-    .row = flat_row
+    .least_exponent = -90, .finest = 9, .usual_group = 64, .min_group = 32, .max_group = 4096,     \
+    .flat = true, .row = flat_row
 #define BLOCKS(size)                                                                               \
     .usual_group = (size), .min_group = (size), .max_group = (size), .row = block_row
 #define GGUF BLOCKS(32), .f16_scales = true
 #define K_QUANT(size, width)                                                                       \
     BLOCKS(T4_SUPER_BLOCK), .f16_scales = true, .sub_group = (size), .sub_bits = (width)
 #define MICROSCALED(size, type)                                                                    \
-    BLOCKS(size), .scaling = T4_SCALING_##type, .sub_group = (size), .sub_bits = 8
+    BLOCKS(size), .least_exponent = -90, .scaling = T4_SCALING_##type, .sub_group = (size),        \
+                  .sub_bits = 8
 
-/* The ranges cover 448; 1, with room to round up; 63 * 15 + 63; and 128 * 32. */
+/* So that 2^-e, or for the recipe with mins 2^(14 - e), is an f16. */
+#define SCALED .least_exponent = -15
+#define MINS .least_exponent = -1
+
+/* A range covers the largest value times the largest scale code, with room to round up. MXFP4 and
+ * the recipe with mins (ref/blocks.h) leave more, since their decoders scale up by 2^14. */
 /* clang-format off */
 #define FORMATS(X)                                                                                 \
     /* format, name,  codes, bits, range */                                                        \
@@ -158,23 +164,23 @@ static void grouped_row(const t4_weights *weights, int64_t n, float *row)
     X(FP8,  "fp8",  E4M3,   8, 9,  GROUPED, .finest = 9)                                           \
     X(NF4,  "nf4",  TABLE,  4, 1,  BITSANDBYTES, .table = nf4)                                     \
     X(FP4,  "fp4",  TABLE,  4, 1,  BITSANDBYTES, .table = fp4)                                     \
-    X(Q4_K, "q4_k", OFFSET, 4, 10, K_QUANT(32, 6), .mins = true)                                   \
-    X(Q6_K, "q6_k", OFFSET, 6, 12, K_QUANT(16, 8), .offset = 32)                                   \
-    X(Q4_1, "q4_1", OFFSET, 4, 14, GGUF, .mins = true)                                             \
-    X(Q5_0, "q5_0", OFFSET, 5, 14, GGUF, .offset = 16)                                             \
-    X(Q5_1, "q5_1", OFFSET, 5, 14, GGUF, .mins = true)                                             \
-    X(Q2_K, "q2_k", OFFSET, 2, 14, K_QUANT(16, 4), .mins = true)                                   \
-    X(Q3_K, "q3_k", OFFSET, 3, 7,  K_QUANT(16, 6), .offset = 4)                                    \
-    X(Q5_K, "q5_k", OFFSET, 5, 14, K_QUANT(32, 6), .mins = true)                                   \
-    X(IQ4_NL, "iq4_nl", IQ4,  4, 7,  GGUF)                                                         \
-    X(IQ4_XS, "iq4_xs", IQ4,  4, 12, K_QUANT(32, 6))                                               \
+    X(Q4_K, "q4_k", OFFSET, 4, 14, K_QUANT(32, 6), MINS, .mins = true)                             \
+    X(Q6_K, "q6_k", OFFSET, 6, 12, K_QUANT(16, 8), SCALED, .offset = 32)                           \
+    X(Q4_1, "q4_1", OFFSET, 4, 14, GGUF, MINS, .mins = true)                                       \
+    X(Q5_0, "q5_0", OFFSET, 5, 14, GGUF, MINS, .offset = 16)                                       \
+    X(Q5_1, "q5_1", OFFSET, 5, 14, GGUF, MINS, .mins = true)                                       \
+    X(Q2_K, "q2_k", OFFSET, 2, 14, K_QUANT(16, 4), MINS, .mins = true)                             \
+    X(Q3_K, "q3_k", OFFSET, 3, 7,  K_QUANT(16, 6), SCALED, .offset = 4)                            \
+    X(Q5_K, "q5_k", OFFSET, 5, 14, K_QUANT(32, 6), MINS, .mins = true)                             \
+    X(IQ4_NL, "iq4_nl", IQ4,  4, 7,  GGUF, SCALED)                                                 \
+    X(IQ4_XS, "iq4_xs", IQ4,  4, 12, K_QUANT(32, 6), SCALED)                                       \
     X(MXFP4,  "mxfp4",  E2M1, 4, 15, MICROSCALED(32, E8M0))                                        \
     X(NVFP4,  "nvfp4",  E2M1, 4, 12, MICROSCALED(16, E4M3))
 /* clang-format on */
 
 #define MEANING(format, name, kind, width, largest, ...)                                           \
     [T4_FORMAT_##format] = {T4_CODES_##kind, width, .range = (largest), __VA_ARGS__},
-const t4_meaning t4_formats[T4_FORMAT_KNOWN] = {FORMATS(MEANING)};
+const t4_meaning t4_formats[T4_FORMAT_COUNT] = {FORMATS(MEANING)};
 
 #define NAME(format, name, ...) [T4_FORMAT_##format] = (name),
-const char *const t4_format_names[T4_FORMAT_KNOWN] = {FORMATS(NAME)};
+const char *const t4_format_names[T4_FORMAT_COUNT] = {FORMATS(NAME)};

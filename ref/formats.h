@@ -5,7 +5,8 @@
 #include "t4twin/weights.h"
 
 enum {
-    T4_SUPER_BLOCK = 256
+    T4_SUPER_BLOCK = 256,
+    T4_MOST_BLOCK_CODES = 64
 };
 
 /* From a code to the value that its scale multiplies. */
@@ -34,6 +35,7 @@ typedef struct t4_meaning {
     const uint32_t *table; /* 16 f32 */
     int range;             /* no weight is larger than 2^range times the largest scale of its row */
     int finest;            /* none but 0 is smaller than 2^-finest times its own scale */
+    int least_exponent;    /* of the matmul contract's e */
     int usual_group, min_group, max_group; /* the limits are 0 where any size and order will do */
     bool flat;       /* groups run across row ends, are a power of two, and may be nested */
     bool f16_scales; /* and mins */
@@ -43,8 +45,8 @@ typedef struct t4_meaning {
     void (*row)(const t4_weights *weights, int64_t n, float *row);
 } t4_meaning;
 
-extern const t4_meaning t4_formats[T4_FORMAT_KNOWN];
-extern const char *const t4_format_names[T4_FORMAT_KNOWN];
+extern const t4_meaning t4_formats[T4_FORMAT_COUNT];
+extern const char *const t4_format_names[T4_FORMAT_COUNT];
 
 /* Whether the format has one group size, and whole groups only. */
 static inline bool t4_is_block_format(t4_format format)

@@ -32,8 +32,23 @@ static field three_bit_field(const uint32_t *words, int row, int pair)
     return (field){spares, 6};
 }
 
+static field five_bit_field(const uint32_t *words, int index)
+{
+    if (index < 15)
+        return index % 3 < 2 ? (field){words[index / 3], 5 * (index % 3)}
+                             : (field){words[index / 3] >> 10, 0};
+    uint32_t spares = 0;
+    for (int bit = 4; bit >= 0; bit--)
+        spares = 2 * spares + (words[bit] >> 10 & BOTH(0x20));
+    return (field){spares, 5};
+}
+
 static field find_field(int bits, const uint32_t *words, int row, int pair)
 {
+    if (bits == 2)
+        return (field){words[row / 2] >> (8 * (pair / 2) + 2 * (row % 2)), 4 * (pair % 2)};
+    if (bits == 5)
+        return five_bit_field(words, 4 * row + pair);
     if (bits == 3)
         return three_bit_field(words, row, pair);
     if (bits == 8)
@@ -44,6 +59,21 @@ static field find_field(int bits, const uint32_t *words, int row, int pair)
         low.word = t4_lop3(low.word, high, BOTH(0xf << low.position), SELECT);
     }
     return low;
+}
+
+static uint32_t decode_e2m1(uint32_t word, int pair)
+{
+    static const uint32_t masks[] = {0xffff, 0xffff, 0x4038, 0x2007};
+    static const uint32_t copies[] = {1, 1 << 3, 1 << 1 | 1 << 6, 1 << 2 | 1 << 9};
+    return (word & BOTH(masks[pair])) * copies[pair] & BOTH(0x8e00);
+}
+
+static uint32_t decode_iq4(uint32_t word, int pair)
+{
+    uint32_t codes = word >> 16 * (pair / 2);
+    uint32_t four =
+        t4_prmt(0x3f2d1801, 0xa6998d81, codes) ^ t4_prmt(0x766a5d4f, ~0xf1d9c5b5, codes ^ 0x8888);
+    return t4_f16x2_sub(t4_prmt(four, 0x64646464, pair % 2 ? 0x4342 : 0x4140), BOTH(0x6480));
 }
 
 static uint32_t decode_fp8(uint32_t word, int pair)
@@ -58,6 +88,10 @@ uint32_t t4_ref_decode_pair(t4_format format, const uint32_t *words, int row, in
 {
     if (t4_formats[format].codes == T4_CODES_E4M3)
         return decode_fp8(words[2 * row + pair / 2], pair);
+    if (t4_formats[format].codes == T4_CODES_E2M1)
+        return decode_e2m1(words[row], pair);
+    if (t4_formats[format].codes == T4_CODES_IQ4)
+        return decode_iq4(words[row], pair);
     int bits = t4_formats[format].bits;
     field codes = find_field(bits, words, row, pair);
     uint32_t mask = BOTH(((1 << bits) - 1) << codes.position);
@@ -84,6 +118,8 @@ static void load_vec8(const uint32_t *vec8s, int bits, int lane, uint32_t words[
 static float code_value(t4_format format, uint16_t decoded)
 {
     float value = t4_f16_to_f32(decoded);
+    if (t4_formats[format].codes == T4_CODES_E2M1)
+        return 0x1p14f * value;
     if (t4_formats[format].codes == T4_CODES_E4M3)
         return fabsf(256 * value) == 480 ? NAN : 256 * value;
     return t4_formats[format].table ? t4_ref_table_value(format, (int)value) : value;

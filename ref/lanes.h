@@ -6,7 +6,8 @@
 #include "t4twin/weights.h"
 
 /* The two f16 values in pair `pair` of row `row` of a lane's vec8. Integer codes come out less
- * their zero, FP8 as 2^-8 of its value (a NaN as 480), and NF4 and FP4 as the table's index. */
+ * their zero, IQ4 as its level, E2M1 as 2^-14 of its value, FP8 as 2^-8 of its value (a NaN as
+ * 480), and NF4 and FP4 as the table's index. */
 uint32_t t4_ref_decode_pair(t4_format format, const uint32_t *words, int row, int pair,
                             uint8_t zero);
 

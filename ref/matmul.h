@@ -16,6 +16,7 @@
  * MMA. Operands are brought into f16's range by powers of two:
  *   - The weight is V = W 2^-e rounded to nearest f16. e is the least integer, from -90 up, for
  *     which 2^r times the row's largest scale is below 2^(16 + e); r is the range in ref/formats.c.
+ *     The block formats have a least e and a V of their own, in blocks.h.
  *   - An f16 x is used as it is, and d = 0. Otherwise d is the least integer, from -126 up, for
  *     which the row's largest finite magnitude is below 2^(15 + d), and x 2^-d is cut into planes:
  *     one for bf16, three for f32. A plane is the value truncated to f16; the next is made from
@@ -85,7 +86,12 @@ bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *col
 typedef struct t4_ref_row {
     int exponent;
     float bias;
+    bool is_scaled; /* its values are times 2^-e already */
+    bool lost_bits; /* on the way there */
 } t4_ref_row;
+
+/* Row n of a block format, as blocks.h has it. */
+t4_ref_row t4_ref_read_block_row(const t4_weights *weights, int64_t n, float *values);
 
 typedef struct t4_ref_matrix {
     int64_t n, k;

@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "base/util.h"
+#include "ref/blocks.h"
 #include "ref/dequant.h"
 #include "ref/element.h"
 #include "ref/isa/mma.h"
@@ -32,7 +33,7 @@ static int exponent_to_fit(float value, int bits, int lowest)
 int t4_ref_row_exponent(const t4_weights *weights, int64_t n)
 {
     return exponent_to_fit(t4_ref_largest_scale(weights, n), 16 - t4_formats[weights->format].range,
-                           -90);
+                           t4_formats[weights->format].least_exponent);
 }
 
 static float power_of_two(int exponent)
@@ -133,10 +134,12 @@ static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_matr
     bool lost_bits = false;
     for (int64_t i = 0; i < count; i++) {
         rows[i] = matrix->read_row(matrix->source, first + i, w);
+        lost_bits |= rows[i].lost_bits;
         for (int64_t column = 0; column < 64 * columns->steps; column++)
             if (columns->inputs[column] >= 0)
                 v[operand_index(column, i, OUTPUTS)] =
-                    t4_ref_mma_weight(w[columns->inputs[column]], rows[i].exponent, &lost_bits);
+                    t4_ref_mma_weight(w[columns->inputs[column]],
+                                      rows[i].is_scaled ? 0 : rows[i].exponent, &lost_bits);
     }
     uint32_t flags = lost_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0;
     for (int64_t top = 0; top < call->m; top += ROWS) {
@@ -184,10 +187,20 @@ bool t4_ref_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix 
     return !failed;
 }
 
+t4_ref_row t4_ref_read_block_row(const t4_weights *weights, int64_t n, float *values)
+{
+    int exponent = t4_ref_row_exponent(weights, n);
+    t4_ref_block_row(weights, n, exponent, values);
+    return (t4_ref_row){exponent, t4_ref_bias(weights, n), .is_scaled = true,
+                        t4_ref_block_row_loses_bits(weights, n, exponent)};
+}
+
 static t4_ref_row read_layer_row(const void *source, int64_t n, float *values)
 {
+    if (t4_is_block_format(((const t4_weights *)source)->format))
+        return t4_ref_read_block_row(source, n, values);
     t4_ref_weight_row(source, n, values);
-    return (t4_ref_row){t4_ref_row_exponent(source, n), t4_ref_bias(source, n)};
+    return (t4_ref_row){t4_ref_row_exponent(source, n), .bias = t4_ref_bias(source, n)};
 }
 
 bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *columns,

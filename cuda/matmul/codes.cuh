@@ -51,6 +51,29 @@ DEVICE Field field_of<3>(const Words<3> &words, int row, int pair)
             6};
 }
 
+/* Word r holds rows 2 r and 2 r + 1, in the low and the high bits of each nibble. */
+template <>
+DEVICE Field field_of<2>(const Words<2> &words, int row, int pair)
+{
+    return {words[row / 2] >> (8 * (pair / 2) + 2 * (row % 2)), 4 * (pair % 2)};
+}
+
+/* A half has three fields and a spare bit. The pairs follow one another, row after row, and the
+ * five spare bits are the last. */
+template <>
+DEVICE Field field_of<5>(const Words<5> &words, int row, int pair)
+{
+    int index = 4 * row + pair;
+    if (index < 15)
+        return index % 3 < 2 ? Field{words[index / 3], 5 * (index % 3)}
+                             : Field{words[index / 3] >> 10, 0};
+    u32 spares = 0;
+    UNROLL
+    for (int bit = 4; bit >= 0; bit--)
+        spares = 2 * spares + (words[bit] >> 10 & BOTH_HALVES << 5);
+    return {spares, 5};
+}
+
 /* Words 0 to 3 hold the low four bits, as for 4-bit codes. Words 4 and 5 hold the high two, a
  * row in each byte of a half. */
 template <>
@@ -61,6 +84,12 @@ DEVICE Field field_of<6>(const Words<6> &words, int row, int pair)
     u32 high = lift < 0 ? words[4 + row / 2] >> -lift : words[4 + row / 2] << lift;
     u32 low_mask = 0xf * BOTH_HALVES << position;
     return {(words[row] >> 8 * (pair / 2) & low_mask) | (high & ~low_mask), position};
+}
+
+template <int Bits>
+DEVICE u32 masked(Field field)
+{
+    return field.word & ((1 << Bits) - 1) * BOTH_HALVES << field.position;
 }
 
 /* 2^(10 - position) + value, in both halves. */
@@ -131,5 +160,43 @@ struct Fp8Codes {
     {
         u32 rest = 0x7f << (16 * (column % 2) + (column / 2 % 2 ? 0 : 7));
         return (words[2 * row + column / 4] & rest) == rest;
+    }
+};
+
+/* An E2M1 code with its sign at bit 15 and the rest at 11 to 9 is an f16 worth 2^-14 of it. Pair j
+ * has the rest 3 j bits lower, and its sign at 15, 12, 14 or 13. Where the two must move by
+ * different amounts, one multiplication makes both copies. */
+struct E2m1Codes {
+    static DEVICE f16x2 values(const Words<4> &words, u32, int row, int pair)
+    {
+        u32 word = words[row];
+        if (pair == 1)
+            word <<= 3;
+        else if (pair > 1)
+            word = pair == 2 ? (word & 0x4038 * BOTH_HALVES) * (1 << 1 | 1 << 6)
+                             : (word & 0x2007 * BOTH_HALVES) * (1 << 2 | 1 << 9);
+        return word & 0x8e00 * BOTH_HALVES;
+    }
+};
+
+/* IQ4's levels, with column i in nibble i. PRMT looks up four of them plus 128 among eight bytes,
+ * and gives ff or 00, by the byte's top bit, for a code that belongs to the other eight. Codes are
+ * stored with bits 2 and 3 swapped, so that c and c + 8 agree in that bit; where it is set, the
+ * second is kept inverted. */
+struct Iq4Codes {
+    static constexpr int BITS = 4;
+
+    static DEVICE constexpr u32 levels(int a, int b, int c, int d)
+    {
+        return (a + 128) | (b + 128) << 8 | (c + 128) << 16 | (u32)(d + 128) << 24;
+    }
+
+    static DEVICE f16x2 values(const Words<4> &words, u32, int row, int pair)
+    {
+        int shift = 16 * (pair / 2);
+        u32 four = prmt(levels(-127, -104, -83, -65), levels(1, 13, 25, 38), words[row] >> shift) ^
+                   prmt(levels(-49, -35, -22, -10), ~levels(53, 69, 89, 113),
+                        (words[row] ^ 0x88888888) >> shift);
+        return sub_f16x2(prmt(four, 0x64646464, pair % 2 ? 0x4342 : 0x4140), magic(0, 128));
     }
 };

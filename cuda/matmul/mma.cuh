@@ -106,9 +106,7 @@ struct Mma : MmaSums<Shape> {
 
     DEVICE void fetch_weights(int set, u32 step)
     {
-        UNROLL
-        for (int slot = 0; slot < ROUND; slot++)
-            tile.fetch(format, p.w, step, slot, work.lane, steps[set][slot]);
+        tile.fetch_round(format, p.w, step, work.lane, steps[set]);
     }
 
     DEVICE void fetch(int set, u32 step)

@@ -36,7 +36,7 @@ struct Transposed : MmaSums<Shape> {
     static constexpr bool HAS_BIAS = false, MARKS_NANS = Format::BITS == 8;
     static constexpr int ROUND = 1;
     /* The one decoder with larger scales waits for memory as it fetches them anyway. */
-    static constexpr bool AHEAD = sizeof(typename Format::Scales) <= 24;
+    static constexpr bool AHEAD = Format::MAKES_V || sizeof(typename Format::Scales) <= 24;
     using Tile = WeightTile<Format, Format::PRESCALED>; /* which needs no exponents */
 
     const t4_matmul_params &p;
@@ -62,7 +62,7 @@ struct Transposed : MmaSums<Shape> {
     DEVICE void fetch_tile(u32 index, Step<Format> &into) const
     {
         /* As in locate: the largest steps leave no registers to keep the addresses in. */
-        constexpr bool keeps = Format::PRESCALED || Format::BITS < 8;
+        constexpr bool keeps = Format::PRESCALED || Format::LIGHT || sizeof(Step<Format>) < 64;
         u32 thread = work.thread + (keeps ? 0 : (index + plane_zero) >> 31);
         u32 lane = thread % WARP, warp_n = thread / WARP % Shape::WARPS_N;
         u32 step = smaller((work.first_tile + warp_n) / 2, w.steps - 1), half = warp_n % 2;
@@ -91,6 +91,8 @@ struct Transposed : MmaSums<Shape> {
     {
         if constexpr (Format::PRESCALED)
             return format.row_f16(tile, 0, row);
+        else if constexpr (Format::MAKES_V)
+            return format.row_f16(tile, 0, row, prmt(w.exponent, 0, 0));
         else
             return rounded(format.row_f32(tile, 0, row, power_of_two(-w.exponent)));
     }

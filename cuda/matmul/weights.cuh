@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/matmul/decoders/grouped.cuh"
-#include "cuda/matmul/decoders/k_quants.cuh"
+#include "cuda/matmul/decoders/microscaled.cuh"
 #include "cuda/matmul/decoders/table.cuh"
 
 /* One step of one tile, in a lane's registers. */
@@ -10,11 +10,6 @@ template <class Format>
 struct Step : Format::Scales {
     Words<Format::BITS> codes[2];
 };
-
-DEVICE int signed_byte(u32 word, int which)
-{
-    return (signed char)(word >> 8 * which);
-}
 
 /* A warp's view of one tile of 32 rows. `Normalised` asks for W 2^-e, as the MMA path does. */
 template <class Format, bool Normalised>
@@ -61,6 +56,19 @@ struct WeightTile {
         format.fetch_scales(w, Site{tile, lane / 4, column}, into);
     }
 
+    /* A round starts at a multiple of its length. ptxas drops the loads that go unused. */
+    template <int Round>
+    DEVICE void fetch_round(const Format &format, const t4_packed &w, u32 first, u32 lane,
+                            Step<Format> (&into)[Round]) const
+    {
+        UNROLL
+        for (int slot = 0; slot < Round; slot++) {
+            fetch(format, w, first, slot, lane, into[slot]);
+            if constexpr (Format::LONG_BLOCKS)
+                into[slot].block = into[0].block;
+        }
+    }
+
     /* 2^-e. It seems to depend on the step, or all four would be kept in registers. */
     DEVICE float factor(const Step<Format> &step, int row) const
     {
@@ -83,6 +91,8 @@ struct WeightTile {
         static_assert(Normalised, "only normalised weights are sure to fit f16");
         if constexpr (Format::PRESCALED)
             return format.row_f16(step, half, row);
+        else if constexpr (Format::MAKES_V)
+            return format.row_f16(step, half, row, exponents);
         else
             return rounded(row_f32(format, step, half, row));
     }

@@ -40,27 +40,34 @@ static t4_status compare(const t4_weights *weights, const uint32_t *packed, cons
 t4_status t4_check_lanes(t4_format format, const uint8_t *codes, const uint8_t *zeros,
                          t4_error *error)
 {
-    static const float no_mins[T4_LANES_ROWS];
+    static const float no_mins[WEIGHTS / 32];
+    const t4_meaning *meaning = &t4_formats[format];
+    bool is_e8m0 = meaning->scaling == T4_SCALING_E8M0;
     uint8_t mask = (uint8_t)((1 << t4_formats[format].bits) - 1);
     uint8_t own_codes[WEIGHTS], own_zeros[T4_LANES_ROWS], unit_codes[WEIGHTS / 16];
-    float unit_scales[T4_LANES_ROWS];
+    float unit_scales[WEIGHTS / 32];
     for (int i = 0; i < WEIGHTS; i++)
         own_codes[i] = codes[i] & mask;
-    for (int n = 0; n < T4_LANES_ROWS; n++) {
+    for (int n = 0; n < T4_LANES_ROWS; n++)
         own_zeros[n] = t4_formats[format].codes == T4_CODES_ZEROED ? zeros[n] & mask : 0;
-        unit_scales[n] = 1;
-    }
-    memset(unit_codes, 1, sizeof unit_codes);
+    for (size_t i = 0; i < T4_COUNT(unit_scales); i++)
+        unit_scales[i] = 1;
+    memset(unit_codes,
+           is_e8m0                               ? 127
+           : meaning->scaling == T4_SCALING_E4M3 ? 0x38
+                                                 : 1,
+           sizeof unit_codes);
     t4_weights weights = {.format = format,
                           .n = T4_LANES_ROWS,
                           .k = T4_LANES_COLUMNS,
-                          .group_size = T4_LANES_COLUMNS,
+                          .group_size =
+                              t4_is_block_format(format) ? meaning->usual_group : T4_LANES_COLUMNS,
                           .codes = own_codes,
-                          .scales = unit_scales,
+                          .scales = is_e8m0 ? NULL : unit_scales,
                           .zeros = t4_formats[format].codes == T4_CODES_ZEROED ? own_zeros : NULL,
                           .scale_codes = t4_formats[format].sub_group ? unit_codes : NULL,
                           .mins = t4_formats[format].mins ? no_mins : NULL,
-                          .min_codes = t4_formats[format].mins ? unit_codes : NULL};
+                          .min_codes = meaning->mins && meaning->sub_group ? unit_codes : NULL};
     t4_packing packing;
     uint8_t *packed;
     t4_status status = t4_pack(&weights, &packing, &packed, error);

@@ -111,16 +111,30 @@ t4_status t4_isolate_weight(t4_draws *draws, t4_weights *weights, int64_t target
     return T4_OK;
 }
 
+/* The nearest that powers of two come, erring towards the end of the range that is aimed at. */
+static void rescale_e8m0(t4_weights *weights, float factor, float term)
+{
+    uint8_t *codes = (uint8_t *)weights->scale_codes;
+    int shift = factor == 0 ? 0 : ilogbf(factor) + (factor > 1);
+    for (int64_t i = 0; i < weights->n * weights->k / weights->group_size; i++)
+        codes[i] = (uint8_t)(factor == 0 ? 127 + ilogbf(term) : codes[i] + shift);
+}
+
 /* Each scale s becomes s * factor + term, rounded to f16's precision if it is to be short. */
 static void rescale(t4_weights *weights, float factor, float term, bool short_scales)
 {
+    t4_scaling scaling = t4_formats[weights->format].scaling;
+    if (scaling == T4_SCALING_E8M0)
+        rescale_e8m0(weights, factor, term);
+    /* NVFP4's divisors stay, unless all are to be alike. */
+    size_t stride = scaling == T4_SCALING_E4M3 && factor != 0 ? 2 : 1;
     t4_weights_array arrays[T4_WEIGHTS_ARRAYS];
     t4_weights_list_arrays(weights, weights->scale_codes != NULL, arrays);
     for (const t4_weights_array *array = arrays; array < arrays + T4_WEIGHTS_ARRAYS; array++) {
         float *scales = (float *)*array->data;
         if (!scales || (scales != weights->scales && scales != weights->mins))
             continue;
-        for (size_t i = 0; i < array->count; i++) {
+        for (size_t i = 0; i < array->count; i += stride) {
             uint32_t bits = t4_f32_bits(scales[i] * factor + term);
             scales[i] = t4_f32_from_bits(short_scales ? (bits + 0x1000) & ~0x1fffu : bits);
             if (t4_formats[weights->format].f16_scales)
@@ -155,11 +169,16 @@ t4_status t4_scale_to_brink(t4_weights *weights, t4_case *owner, t4_error *error
 static void level_array(const t4_weights *weights, const t4_weights_array *array, float size)
 {
     void *data = (void *)*array->data;
+    t4_scaling scaling = t4_formats[weights->format].scaling;
+    int code = scaling == T4_SCALING_E8M0   ? 127 + ilogbf(size)
+               : scaling == T4_SCALING_E4M3 ? 0x38
+                                            : 1;
     if (data == weights->scales || data == weights->scale_map)
         for (size_t i = 0; i < array->count; i++)
-            ((float *)data)[i] = data == weights->scales ? size : 1;
+            ((float *)data)[i] =
+                data == weights->scales && !(scaling == T4_SCALING_E4M3 && i % 2) ? size : 1;
     else if (data != weights->group_index)
-        memset(data, data == weights->scale_codes, array->count * array->element_size);
+        memset(data, data == weights->scale_codes ? code : 0, array->count * array->element_size);
 }
 
 t4_status t4_level_weights(t4_weights *weights, float size, bool long_scale, t4_case *owner,

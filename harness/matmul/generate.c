@@ -45,9 +45,9 @@ static void draw_shape(generator *make)
 {
     static const int64_t sizes[] = {32, 64, 128, 128, 256, 16, 96, T4_MAX_DIMENSION, 1, 20};
     t4_weights *weights = make->weights;
-    if (t4_formats[weights->format].sub_group) {
-        weights->group_size = T4_SUPER_BLOCK;
-        weights->k = t4_round_up(weights->k, T4_SUPER_BLOCK);
+    if (t4_is_block_format(weights->format)) {
+        weights->group_size = t4_formats[weights->format].usual_group;
+        weights->k = t4_round_up(weights->k, weights->group_size);
     } else if (t4_formats[weights->format].flat) {
         draw_blocks(make);
     } else {
@@ -86,14 +86,26 @@ static void thin_out_nans(const generator *make, uint8_t *codes, size_t count)
         codes[t4_draw_range(make->draws, 0, (int64_t)count - 1)] |= 0x7f;
 }
 
+/* About how many binades the largest weight lies above its f16 or f32 scale. */
+static int reach_of(const t4_meaning *format)
+{
+    if (!format->f16_scales)
+        return format->range;
+    return (format->codes == T4_CODES_IQ4 ? 7 : format->bits - (format->offset != 0)) +
+           (format->sub_group ? format->sub_bits - !format->mins : 0);
+}
+
 static void fill_scales(const generator *make, float *scales, size_t count)
 {
     t4_draws *draws = make->draws;
     t4_format format = make->weights->format;
     bool must_be_f16 = t4_formats[format].f16_scales;
-    bool full_precision = !must_be_f16 && (make->recipe->unusual || t4_formats[format].flat);
+    bool full_precision = !must_be_f16 && (make->recipe->unusual || t4_formats[format].max_group);
     /* Far from 1, to reach both ends of the rows' exponents; or spread out, to lose weights. */
-    int centre = -3 - t4_formats[format].range, spread = 1;
+    int centre = -3 - reach_of(&t4_formats[format]), spread = 1;
+    /* In real files a min is about half of the codes' span. */
+    if (scales == make->weights->mins)
+        centre += sometimes(make, 2) ? (int)t4_draw_range(draws, -3, 5) : 3;
     if (at_times_wild(make))
         centre = (int)(must_be_f16 ? t4_draw_range(draws, -24, 12)
                                    : t4_draw_range(draws, full_precision ? -140 : -80, 90));
@@ -111,6 +123,32 @@ static void fill_scales(const generator *make, float *scales, size_t count)
             scale *= (float)t4_draw_range(draws, -1, 1);
         scales[i] = must_be_f16 ? t4_f16_to_f32(t4_f32_to_f16(scale)) : scale;
     }
+}
+
+/* NVFP4's rows multiply, divide, or do both. */
+static void fill_divisors(const generator *make, float *pairs)
+{
+    for (int64_t n = 0; n < make->weights->n; n++, pairs += 2) {
+        int64_t way = make->recipe->typical ? 0 : t4_draw_range(make->draws, 0, 2);
+        pairs[1] = t4_f32_from_bits(0x3f800000 | (way ? t4_draw_bits(make->draws, 23) : 0));
+        if (way == 1 && fabsf(pairs[0]) > 0x1p-100f) {
+            pairs[1] /= pairs[0];
+            pairs[0] = 1;
+        }
+    }
+}
+
+/* Scale codes that are the scales themselves: of one size unless wild, as other scales are. */
+static void narrow_scale_codes(const generator *make, uint8_t *codes, size_t count)
+{
+    bool is_e8m0 = t4_formats[make->weights->format].scaling == T4_SCALING_E8M0;
+    int top = is_e8m0 ? 127 - 5 : 0x7e, spread = is_e8m0 ? 2 : 16;
+    if (at_times_wild(make))
+        top = (int)t4_draw_range(make->draws, 0, 255);
+    if (at_times_wild(make))
+        spread = t4_draw_one_in(make->draws, 2) ? 32 : 256;
+    for (size_t i = 0; i < count; i++)
+        codes[i] = (uint8_t)(top - (codes[i] & (spread - 1)));
 }
 
 /* A shuffle, as act-order makes, or now and then groups of any size. */
@@ -147,6 +185,11 @@ static void fill_array(const generator *make, const t4_weights_array *array, voi
     if (data == weights->codes && t4_formats[weights->format].codes == T4_CODES_E4M3 &&
         !make->recipe->many_nans)
         thin_out_nans(make, data, array->count);
+    t4_scaling scaling = t4_formats[weights->format].scaling;
+    if (data == weights->scales && scaling == T4_SCALING_E4M3)
+        fill_divisors(make, data);
+    if (data == weights->scale_codes && scaling != T4_SCALING_FLOAT)
+        narrow_scale_codes(make, data, array->count);
 }
 
 t4_status t4_generate_weights(const t4_layer_recipe *recipe, t4_draws *draws, t4_case *owner,
@@ -218,14 +261,20 @@ t4_status t4_mirror_weights(const t4_weights *first, t4_case *owner, t4_weights 
         const uint8_t *from = *array->data;
         if (!from || *array->data == first->group_index)
             continue;
-        size_t size = array->element_size;
-        uint8_t *to = t4_case_alloc(owner, array->count * size);
+        const t4_meaning *format = &t4_formats[first->format];
+        bool are_scales = *array->data == first->scales;
+        /* A multiplier and its divisor stay together. */
+        size_t run = are_scales && format->scaling == T4_SCALING_E4M3 ? 2 : 1;
+        size_t size = run * array->element_size, count = array->count / run;
+        uint8_t *to = t4_case_alloc(owner, count * size);
         if (!to)
             return T4_NO_MEMORY(error, "a generated layer");
-        for (size_t i = 0; i < array->count; i++)
-            memcpy(to + i * size, from + (array->count - 1 - i) * size, size);
-        for (size_t i = 0; *array->data == first->scales && i < array->count; i++)
-            ((float *)to)[i] /= 2;
+        for (size_t i = 0; i < count; i++)
+            memcpy(to + i * size, from + (count - 1 - i) * size, size);
+        for (size_t i = 0; are_scales && i < count; i++) {
+            float *scale = (float *)to + run * i;
+            *scale = format->f16_scales ? t4_f16_to_f32(t4_f32_to_f16(*scale / 2)) : *scale / 2;
+        }
         *array->data = to;
     }
     return T4_OK;

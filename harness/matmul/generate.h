@@ -8,7 +8,7 @@
 typedef struct t4_layer_recipe {
     t4_format format;
     int64_t n;
-    int64_t k; /* rounded up to whole blocks for a K-quant */
+    int64_t k; /* rounded up to whole blocks for a block format */
     /* Whether to aim for the format's second decoder: f32 scales, or flat blocks. */
     bool unusual;
     /* Draw nothing: the format's usual group size and scales, and no bias. */

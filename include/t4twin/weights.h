@@ -34,9 +34,8 @@ typedef enum t4_format {
 } t4_format;
 
 enum {
-    T4_FORMAT_COUNT = T4_FORMAT_Q6_K + 1,
-    T4_FORMAT_KNOWN = T4_FORMAT_NVFP4 + 1, /* the twins have these; the kernels, those above */
-    T4_NESTED_BLOCK = 256                  /* blocks whose scale codes share a scale */
+    T4_FORMAT_COUNT = T4_FORMAT_NVFP4 + 1,
+    T4_NESTED_BLOCK = 256 /* blocks whose scale codes share a scale */
 };
 
 /* The largest N, K and batch size. */

@@ -54,7 +54,7 @@ static t4_status read_layout(const t4_reading *reading, t4_weights *shape)
         return T4_BAD_INPUT(reading->error, "%s must be %d values of type I64", T4_SHOW(layout),
                             LAYOUT_FIELDS);
     int64_t format = t4_tensor_integer(layout, FORMAT);
-    if (format < 0 || format >= T4_FORMAT_KNOWN)
+    if (format < 0 || format >= T4_FORMAT_COUNT)
         return T4_BAD_INPUT(reading->error, "%s: this release has no format number %" PRId64,
                             layout->name, format);
     *shape = (t4_weights){.format = (t4_format)format,

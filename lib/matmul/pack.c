@@ -11,6 +11,7 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "base/util.h"
+#include "ref/blocks.h"
 #include "ref/matmul.h"
 #include "ref/weights.h"
 
@@ -22,12 +23,10 @@ static bool is_large(const t4_weights *weights)
     return weights->n * weights->k > 1 << 20;
 }
 
-/* Most rows are clear of f16's subnormals by their scales. K-quants are multiples of 2^-24. */
+/* Most rows are clear of f16's subnormals by their scales. */
 static bool may_be_subnormal(const t4_weights *weights, int64_t n, int exponent)
 {
     const t4_meaning *format = &t4_formats[weights->format];
-    if (format->f16_scales)
-        return exponent > 0;
     float safe = ldexpf(1, exponent - 14 + format->finest);
     int64_t group, end;
     for (t4_ref_row_groups(weights, n, &group, &end); group < end; group++) {
@@ -78,6 +77,8 @@ static void choose_decoder(t4_packer *packer)
         memset(packer->exponents, packing->layout.exponent, (size_t)weights->n);
     if (decoder->scales == T4_SCALES_FLAT)
         packing->layout.group_shift = (unsigned)ilogb((double)weights->group_size);
+    if (t4_is_block_format(weights->format))
+        packing->layout.scale_offset = (float)t4_formats[weights->format].offset;
     /* A signed code is then stored as q + 2^(bits - 1), with that zero. */
     if (decoder->codes == T4_CODES_ZEROED && !weights->zeros)
         packing->code_flip = (uint8_t)(1 << (decoder->bits - 1));
@@ -122,6 +123,8 @@ static void lay_out(const t4_packer *packer, bool reordered)
 
 static bool loses_bits(const t4_weights *weights, int64_t n, int exponent, float *row)
 {
+    if (t4_is_block_format(weights->format))
+        return t4_ref_block_row_loses_bits(weights, n, exponent);
     bool lost = false;
     if (!may_be_subnormal(weights, n, exponent))
         return false;
@@ -223,11 +226,6 @@ t4_status t4_pack_with(const t4_weights *weights, const t4_decoder *decoder, t4_
                        uint8_t **bytes, t4_error *error)
 {
     T4_DEFAULT_ENVIRONMENT();
-    if ((int)weights->format >= T4_FORMAT_COUNT) {
-        if (bytes)
-            *bytes = NULL;
-        return T4_BAD_INPUT(error, "only the twins have %s", t4_format_name(weights->format));
-    }
     *packing = (t4_packing){.layout = {.n = (unsigned)weights->n,
                                        .k = (unsigned)weights->k,
                                        .tiles = (unsigned)t4_ceil_div(weights->n, T4_TILE_ROWS),

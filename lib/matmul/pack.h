@@ -9,7 +9,12 @@ typedef enum t4_scale_kind {
     T4_SCALES_F16, /* times 2^-e */
     T4_SCALES_F32,
     T4_SCALES_FLAT, /* as they came: groups cross row ends, or are nested and only 32 long */
-    T4_SCALES_K_QUANT,
+    /* Those of the block formats, which are never scaled. */
+    T4_SCALES_SUB,      /* with signed scale codes, or none */
+    T4_SCALES_MINS,     /* a K-quant's with mins */
+    T4_SCALES_ANY_MINS, /* or those of Q4_1, Q5_0 and Q5_1 */
+    T4_SCALES_E8M0,
+    T4_SCALES_E4M3,
 } t4_scale_kind;
 
 /* A row of cuda/matmul/decoders.def. */
@@ -63,5 +68,15 @@ bool t4_pack_row_fits_f16(const t4_weights *weights, int64_t n, int exponent);
 void t4_pack_scale_sizes(const t4_packer *packer, size_t sizes[3]);
 void t4_pack_row_scales(const t4_packer *packer, int64_t n);
 void t4_pack_layer_scales(const t4_packer *packer);
+
+/* A block format's part in those: a row's bytes in `scales` and `bytes`, and their contents. */
+void t4_pack_block_sizes(t4_format format, int64_t columns, size_t sizes[2]);
+void t4_pack_block_row(const t4_packer *packer, int64_t n);
+
+/* The index in a [tiles][groups][32 rows] array. */
+static inline int64_t t4_pack_index(int64_t n, int64_t groups, int64_t group)
+{
+    return (n / T4_TILE_ROWS * groups + group) * T4_TILE_ROWS + n % T4_TILE_ROWS;
+}
 
 #endif

@@ -9,6 +9,16 @@ enum {
     BOTH_HALVES = 0x00010001
 };
 
+/* Where E2M1's pairs have their signs. */
+static const int sign_places[4] = {15, 12, 14, 13};
+
+/* IQ4's codes are stored so, and are taken back the same way. */
+static inline uint32_t swap_top_bits(uint32_t codes)
+{
+    return (codes & 0x3 * BOTH_HALVES) | (codes << 1 & 0x8 * BOTH_HALVES) |
+           (codes >> 1 & 0x4 * BOTH_HALVES);
+}
+
 /* `codes` has a pair's two codes, one in each half. */
 static inline void place_pair(uint32_t words[8], t4_codes kind, int bits, int row, int pair,
                               uint32_t codes)
@@ -16,9 +26,18 @@ static inline void place_pair(uint32_t words[8], t4_codes kind, int bits, int ro
     if (kind == T4_CODES_E4M3) {
         uint32_t sign = codes & 0x80 * BOTH_HALVES, rest = codes & 0x7f * BOTH_HALVES;
         words[2 * row + pair / 2] |= pair % 2 ? sign << 7 | rest : sign << 8 | rest << 7;
+    } else if (kind == T4_CODES_E2M1) {
+        words[row] |= (codes >> 3 & BOTH_HALVES) << sign_places[pair] | (codes & 0x7 * BOTH_HALVES)
+                                                                            << (9 - 3 * pair);
+    } else if (kind == T4_CODES_IQ4) {
+        words[row] |= ((swap_top_bits(codes) | swap_top_bits(codes) >> 12) & 0xff) << 8 * pair;
+    } else if (bits == 2) {
+        words[row / 2] |= codes << (4 * pair + 2 * (row % 2));
+    } else if (bits == 5 && 4 * row + pair < 15) {
+        words[(4 * row + pair) / 3] |= codes << 5 * ((4 * row + pair) % 3);
     } else if (bits == 8) {
         words[2 * row + pair / 2] |= codes << 8 * (pair % 2);
-    } else if (bits >= 4) {
+    } else if (bits == 4 || bits == 6) {
         words[row] |= (codes & 0xf * BOTH_HALVES) << 4 * pair;
         words[4 + row / 2] |= (codes >> 4 & 0x3 * BOTH_HALVES) << (8 * (row % 2) + 2 * pair);
     } else if (row < 3) {
@@ -26,7 +45,7 @@ static inline void place_pair(uint32_t words[8], t4_codes kind, int bits, int ro
     } else if (pair < 3) {
         words[pair] |= codes << 12;
     } else {
-        for (int bit = 0; bit < 3; bit++)
+        for (int bit = 0; bit < bits; bit++)
             words[bit] |= (codes >> bit & BOTH_HALVES) << 15;
     }
 }
@@ -38,15 +57,26 @@ static inline uint32_t take_pair(const uint32_t words[8], t4_codes kind, int bit
     if (kind == T4_CODES_E4M3)
         return pair % 2 ? (word >> 7 & 0x80 * BOTH_HALVES) | (word & 0x7f * BOTH_HALVES)
                         : (word >> 8 & 0x80 * BOTH_HALVES) | (word >> 7 & 0x7f * BOTH_HALVES);
+    if (kind == T4_CODES_E2M1)
+        return (words[row] >> sign_places[pair] & BOTH_HALVES) << 3 |
+               (words[row] >> (9 - 3 * pair) & 0x7 * BOTH_HALVES);
+    if (kind == T4_CODES_IQ4)
+        return swap_top_bits((words[row] >> 8 * pair & 0xff) * 0x1001);
+    if (bits == 2)
+        return words[row / 2] >> (4 * pair + 2 * (row % 2)) & 0x3 * BOTH_HALVES;
+    if (bits == 5 && 4 * row + pair < 15)
+        return words[(4 * row + pair) / 3] >> 5 * ((4 * row + pair) % 3) & 0x1f * BOTH_HALVES;
     if (bits == 8)
         return word >> 8 * (pair % 2) & 0xff * BOTH_HALVES;
-    if (bits >= 4)
+    if (bits == 4 || bits == 6)
         return (words[row] >> 4 * pair & 0xf * BOTH_HALVES) |
                (words[4 + row / 2] >> (8 * (row % 2) + 2 * pair) & 0x3 * BOTH_HALVES) << 4;
     if (row < 3 || pair < 3)
         return (row < 3 ? words[row] >> 3 * pair : words[pair] >> 12) & 0x7 * BOTH_HALVES;
-    return (words[0] >> 15 & BOTH_HALVES) | (words[1] >> 15 & BOTH_HALVES) << 1 |
-           (words[2] >> 15 & BOTH_HALVES) << 2;
+    uint32_t spares = 0;
+    for (int bit = 0; bit < bits; bit++)
+        spares |= (words[bit] >> 15 & BOTH_HALVES) << bit;
+    return spares;
 }
 
 /* A lane's words lie in runs of 4, then of 2, then of 1. */

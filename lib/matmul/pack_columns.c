@@ -66,7 +66,7 @@ t4_status t4_pack_arrange_columns(t4_packer *packer, bool *reordered, t4_error *
     layout->steps = (unsigned)t4_round_up(t4_ceil_div(columns, T4_STEP_COLUMNS), 2);
     layout->columns = layout->steps * T4_STEP_COLUMNS;
     /* A lone group also covers the last step's padding, rather than have a second for it. */
-    if (columns <= padded_size)
+    if (columns <= padded_size && !t4_is_block_format(weights->format))
         padded_size = layout->columns;
     layout->groups = (unsigned)t4_ceil_div(layout->columns, padded_size);
     set_divisor(layout, padded_size);

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "lib/matmul/pack.h"
+#include "ref/blocks.h"
 
 static const t4_decoder decoders[] = {
 #define DECODER(name, codes, bits, scales, dequant_flops, ...)                                     \
@@ -22,8 +23,21 @@ static const t4_decoder *find(t4_codes codes, int bits, const t4_scale_kind *sca
     return row;
 }
 
+static t4_scale_kind block_scales(t4_format format)
+{
+    const t4_meaning *meaning = &t4_formats[format];
+    if (!meaning->f16_scales)
+        return meaning->scaling == T4_SCALING_E8M0 ? T4_SCALES_E8M0 : T4_SCALES_E4M3;
+    if (!t4_ref_takes_min_recipe(format))
+        return T4_SCALES_SUB;
+    /* Five bits are too many for a light decoder, so Q5_K loses nothing by sharing. */
+    return meaning->sub_group && meaning->bits < 5 ? T4_SCALES_MINS : T4_SCALES_ANY_MINS;
+}
+
 const t4_decoder *t4_usual_decoder(t4_format format)
 {
+    if (t4_is_block_format(format))
+        return t4_decoder_for(format, block_scales(format));
     return find(t4_formats[format].codes, t4_formats[format].bits, NULL);
 }
 

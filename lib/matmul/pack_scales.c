@@ -34,30 +34,34 @@ static size_t flat_scales(const t4_weights *weights)
     return weights->scale_codes ? (blocks + T4_NESTED_BLOCK - 1) / T4_NESTED_BLOCK : blocks;
 }
 
-/* A group's bytes in `scales` and in `bytes`, where those have a place for each group of a row. */
-static void group_sizes(const t4_decoder *decoder, const t4_meaning *format, size_t sizes[2])
+/* A row's bytes in `scales` and in `bytes`, unless its groups cross its end. */
+static void row_sizes(const t4_decoder *decoder, t4_format format, int64_t columns, int64_t groups,
+                      size_t sizes[2])
 {
-    size_t parts = 1 + format->mins;
-    sizes[0] = decoder->scales == T4_SCALES_F32 ? 4 : 2 * parts;
-    sizes[1] = format->sub_group ? parts * T4_SUPER_BLOCK / (size_t)format->sub_group
-                                 : decoder->codes == T4_CODES_ZEROED;
+    sizes[0] = (size_t)groups * (decoder->scales == T4_SCALES_F32 ? 4 : 2);
+    sizes[1] = decoder->codes == T4_CODES_ZEROED ? (size_t)groups : 0;
+    if (t4_is_block_format(format))
+        t4_pack_block_sizes(format, columns, sizes);
 }
 
 double t4_packed_bytes_a_weight(t4_format format)
 {
+    enum {
+        USUAL_K = 4096
+    };
     const t4_meaning *meaning = &t4_formats[format];
     size_t sizes[2];
-    group_sizes(t4_usual_decoder(format), meaning, sizes);
-    return meaning->bits / 8.0 + (double)(sizes[0] + sizes[1]) / meaning->usual_group;
+    row_sizes(t4_usual_decoder(format), format, USUAL_K, USUAL_K / meaning->usual_group, sizes);
+    return meaning->bits / 8.0 + (double)(sizes[0] + sizes[1]) / USUAL_K;
 }
 
 void t4_pack_scale_sizes(const t4_packer *packer, size_t sizes[3])
 {
     const t4_weights *weights = packer->weights;
     const t4_packed *layout = &packer->packing->layout;
-    group_sizes(packer->decoder, &t4_formats[weights->format], sizes);
+    row_sizes(packer->decoder, weights->format, layout->columns, layout->groups, sizes);
     for (int i = 0; i < 2; i++)
-        sizes[i] *= (size_t)layout->tiles * T4_TILE_ROWS * layout->groups;
+        sizes[i] *= (size_t)layout->tiles * T4_TILE_ROWS;
     sizes[2] = packer->decoder->codes == T4_CODES_TABLE ? 4 * T4_TABLE_ENTRIES : 0;
     if (packer->decoder->scales == T4_SCALES_FLAT) {
         sizes[0] = 4 * flat_scales(weights);
@@ -82,31 +86,6 @@ void t4_pack_layer_scales(const t4_packer *packer)
     }
 }
 
-/* The index in a [tiles][groups][32 rows] array. */
-static int64_t packed_index(int64_t n, int64_t groups, int64_t group)
-{
-    return (n / T4_TILE_ROWS * groups + group) * T4_TILE_ROWS + n % T4_TILE_ROWS;
-}
-
-static void pack_k_quant_row(const t4_packer *packer, int64_t n)
-{
-    const t4_weights *weights = packer->weights;
-    const t4_packed *layout = &packer->packing->layout;
-    uint16_t *halves = (uint16_t *)(packer->bytes + layout->scales);
-    uint8_t *codes = packer->bytes + layout->bytes;
-    /* A min lies beside its scale. */
-    int parts = weights->mins ? 2 : 1;
-    int64_t blocks = layout->groups, groups = weights->k / t4_formats[weights->format].sub_group;
-    for (int part = 0; part < parts; part++) {
-        for (int64_t i = 0; i < blocks; i++)
-            halves[parts * packed_index(n, blocks, i) + part] =
-                t4_f32_to_f16((part ? weights->mins : weights->scales)[n * blocks + i]);
-        for (int64_t i = 0; i < groups; i++)
-            codes[parts * packed_index(n, groups, i) + part] =
-                (part ? weights->min_codes : weights->scale_codes)[n * groups + i];
-    }
-}
-
 static void pack_grouped_row(const t4_packer *packer, int64_t n)
 {
     const t4_weights *weights = packer->weights;
@@ -118,7 +97,7 @@ static void pack_grouped_row(const t4_packer *packer, int64_t n)
         if (packer->source_groups[group] < 0)
             continue;
         int64_t from = first + packer->source_groups[group];
-        int64_t to = packed_index(n, layout->groups, group);
+        int64_t to = t4_pack_index(n, layout->groups, group);
         float scale = factor * t4_ref_scale(weights, from);
         if (f16)
             ((uint16_t *)(packer->bytes + layout->scales))[to] = t4_f32_to_f16(scale);
@@ -132,8 +111,8 @@ static void pack_grouped_row(const t4_packer *packer, int64_t n)
 
 void t4_pack_row_scales(const t4_packer *packer, int64_t n)
 {
-    if (packer->decoder->scales == T4_SCALES_K_QUANT)
-        pack_k_quant_row(packer, n);
+    if (t4_is_block_format(packer->weights->format))
+        t4_pack_block_row(packer, n);
     else if (packer->decoder->scales != T4_SCALES_FLAT)
         pack_grouped_row(packer, n);
 }

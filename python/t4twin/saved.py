@@ -58,7 +58,7 @@ def from_state(state: Mapping[str, Tensor]) -> Weights:
     if (
         len(layout) != 5
         or state[LAYOUT].dtype != torch.int64
-        or not 0 <= layout[1] < library.T4_FORMAT_KNOWN
+        or not 0 <= layout[1] < library.T4_FORMAT_COUNT
         or state["scale_offset"].numel() != 1
     ):
         raise InputError(f"`{LAYOUT}` or `scale_offset` is damaged")

@@ -52,8 +52,10 @@ static t4_ref_row read_row(const job *j, int64_t n, float *values)
 {
     if (!j->layer)
         return j->matrix->read_row(j->matrix->source, n, values);
+    if (t4_is_block_format(j->layer->format))
+        return t4_ref_read_block_row(j->layer, n, values);
     t4_fast_weight_row(j->loops, j->layer, n, values);
-    return (t4_ref_row){t4_ref_row_exponent(j->layer, n), t4_ref_bias(j->layer, n)};
+    return (t4_ref_row){t4_ref_row_exponent(j->layer, n), .bias = t4_ref_bias(j->layer, n)};
 }
 
 /* Puts output n's operands in the tile, as its row i. Returns whether any lost bits. */
@@ -64,10 +66,11 @@ static bool fill_row(const job *j, space *s, int64_t n, int64_t i)
         t4_fast_to_columns(j->matrix->columns, s->inputs, s->row);
     s->factors[i] = t4_fast_power_of_two(row.exponent);
     s->biases[i] = row.bias;
-    bool lost_bits = false;
-    if (j->loops->narrow(s->row, j->x.columns, row.exponent, s->tile.values + i * s->tile.width))
+    bool lost_bits = row.lost_bits;
+    int exponent = row.is_scaled ? 0 : row.exponent;
+    if (j->loops->narrow(s->row, j->x.columns, exponent, s->tile.values + i * s->tile.width))
         for (int64_t column = 0; column < j->x.columns && !lost_bits; column++)
-            t4_ref_mma_weight(s->row[column], row.exponent, &lost_bits);
+            t4_ref_mma_weight(s->row[column], exponent, &lost_bits);
     return lost_bits;
 }
 

@@ -34,7 +34,7 @@ static float *dequantize(const t4_weights *w)
 }
 
 /* With the scales fixed, no other code comes nearer, beyond what f32 rounding can decide. */
-TEST_EACH(every_weight_gets_its_nearest_code, 0, T4_FORMAT_KNOWN)
+TEST_EACH(every_weight_gets_its_nearest_code, 0, T4_FORMAT_COUNT)
 {
     t4_format format = (t4_format)_i;
     t4_array w = random_matrix(11, t4_is_block_format(format) ? 512 : 200);
@@ -54,9 +54,9 @@ TEST_EACH(every_weight_gets_its_nearest_code, 0, T4_FORMAT_KNOWN)
 }
 
 /* The grid spans the weights, so no error passes half of the widest step. */
-TEST_EACH(no_weight_is_clipped, 0, T4_FORMAT_KNOWN)
+TEST_EACH(no_weight_is_clipped, 0, T4_FORMAT_COUNT)
 {
-    static const float half_steps[T4_FORMAT_KNOWN] = {
+    static const float half_steps[T4_FORMAT_COUNT] = {
         [T4_FORMAT_U4] = 1 / 15.0f,       [T4_FORMAT_S4] = 1 / 15.0f,
         [T4_FORMAT_U3] = 1 / 7.0f,        [T4_FORMAT_S3] = 1 / 7.0f,
         [T4_FORMAT_U8] = 1 / 255.0f,      [T4_FORMAT_S8] = 1 / 255.0f,
