@@ -2,10 +2,11 @@
 
     python3 tools/compare_gguf.py --text LICENSE MODEL.gguf...
 
-llama-perplexity and llama-completion must be on the PATH.
+llama-perplexity, llama-tokenize and llama-completion must be on the PATH.
 """
 
 import argparse
+import json
 import math
 import re
 import subprocess
@@ -21,32 +22,28 @@ CONTEXT, NEW_TOKENS = 512, 16
 PROMPTS = ("The capital of France is", "def fibonacci(n):", "Water boils at")
 
 
-def llama(
-    program: str, model: Path, *options: Any
-) -> "subprocess.CompletedProcess[str]":
-    command = [
-        program,
-        "-m",
-        model,
-        "-c",
-        CONTEXT,
-        "-t",
-        torch.get_num_threads(),
-        *options,
-    ]
+def run(*command: Any) -> Any:
+    words = list(map(str, command))
     return subprocess.run(
-        list(map(str, command)),
-        capture_output=True,
-        text=True,
-        check=True,
-        stdin=subprocess.DEVNULL,
+        words, capture_output=True, text=True, check=True, stdin=subprocess.DEVNULL
+    )
+
+
+def llama(program: str, model: Path, *options: Any) -> Any:
+    return run(
+        program, "-m", model, "-c", CONTEXT, "-t", torch.get_num_threads(), *options
     )
 
 
 @torch.no_grad()
-def perplexity(model: Any, tokenizer: Any, text: str, chunks: int) -> float:
-    """As llama.cpp has it: of the second half of each chunk."""
-    tokens = tokenizer(text, return_tensors="pt").input_ids[0].to(model.device)
+def perplexity(
+    model: Any, tokenizer: Any, path: Path, text: Path, chunks: int
+) -> float:
+    """As llama.cpp has it: of the second half of each chunk. Its tokenizer splits some spaces its own way."""
+    listed = run(
+        "llama-tokenize", "-m", path, "-f", text, "--ids", "--log-disable"
+    ).stdout
+    tokens = torch.tensor(json.loads(listed), device=model.device)
     losses = []
     for chunk in tokens[: chunks * CONTEXT].view(chunks, CONTEXT).clone():
         if tokenizer.add_bos_token:
@@ -91,7 +88,7 @@ def main() -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             path.parent, gguf_file=path.name
         )
-        ours = perplexity(model, tokenizer, args.text.read_text(), args.chunks)
+        ours = perplexity(model, tokenizer, path, args.text, args.chunks)
         done = llama("llama-perplexity", path, "-f", args.text, "--chunks", args.chunks)
         theirs = float(re.findall(r"PPL = ([\d.]+)", done.stdout + done.stderr)[-1])
         alike = [tokens_alike(model, tokenizer, path, prompt) for prompt in PROMPTS]

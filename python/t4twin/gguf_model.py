@@ -1,5 +1,6 @@
 """A GGUF file as a checkpoint of one of transformers' models: under its names, and in its layouts."""
 
+import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,7 @@ from .weights import Weights
 TYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 ROPE_DIVISORS = "rope_freqs.weight"
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
+Shape = tuple[int, ...]
 
 
 def _parts_of(name: str) -> list[str]:
@@ -40,14 +42,14 @@ def _with_rows(weights: Weights, order: np.ndarray) -> Weights:
 class _Unread:
     """transformers reads a tensor by indexing it, when its turn comes."""
 
-    def __init__(self, read: Callable[[str], Tensor], name: str) -> None:
-        self.read, self.name = read, name
+    def __init__(self, read: Callable[[], Tensor]) -> None:
+        self.read = read
 
     def is_floating_point(self) -> bool:
         return True
 
     def __getitem__(self, index: Any) -> Tensor:
-        return self.read(self.name)[index]
+        return self.read()[index]
 
 
 class GgufCheckpoint:
@@ -94,7 +96,7 @@ class GgufCheckpoint:
         # The file's activations are f32, and may need more than f16's range.
         config.dtype = config.dtype or torch.bfloat16
 
-    def _shape(self, name: str) -> tuple[int, ...]:
+    def _shape(self, name: str) -> Shape:
         tensor = self.tensors[name]
         return tuple(tensor.shape[0 : tensor.rank])
 
@@ -114,7 +116,7 @@ class GgufCheckpoint:
             np.arange(rows).reshape(-1, self.head_dim // 2, 2).swapaxes(1, 2).flatten()
         )
 
-    def _read(self, name: str) -> Tensor:
+    def _restored(self, name: str) -> Tensor:
         values = self._values(name)
         if (order := self._row_order(name, len(values))) is not None:
             return values[torch.from_numpy(order)]
@@ -122,58 +124,83 @@ class GgufCheckpoint:
             return values.float() - 1
         return values
 
-    def _match(self, model: Any) -> dict[str, str]:
-        """The model's name for each tensor."""
+    def _read(self, names: list[str]) -> Tensor:
+        """A parameter, from its tensor, or from those of its experts' gate and up."""
+        parts = [self._restored(name) for name in names]
+        if self.architecture != "gpt-oss" or "_exps" not in names[0]:
+            return torch.cat(parts, 1) if parts[1:] else parts[0]
+        woven = torch.stack(parts, 2).flatten(1, 2)
+        return woven.transpose(1, -1).contiguous()
+
+    def _sources(
+        self, table: Any, key: str, shape: Shape
+    ) -> tuple[dict[str, str], Shape]:
+        """A parameter's tensors, each with the name of its layer in the model, and their shape."""
+        stem = re.sub(r"[._](weight|bias)$", "", key)
+        suffix = "bias" if key.endswith("bias") else "weight"
+        if not (stack := re.fullmatch(r".*\.(\d+)\.mlp\.experts\.(\w+)_proj", stem)):
+            return {f"{table.get_name(stem) or stem}.{suffix}": stem}, shape
+        pattern, kinds = f"blk.{stack[1]}.ffn_{{}}_exps.{suffix}", stack[2].split("_")
+        experts, *sizes = shape
+        if self.architecture == "gpt-oss":
+            sizes.reverse()
+        elif pattern.format(stack[2]) in self.tensors:
+            kinds = [stack[2]]
+        sources = {pattern.format(k): stem.replace(stack[2], k) for k in kinds}
+        return sources, (experts, sizes[0] // len(kinds), *sizes[1:])
+
+    def _check(self, name: str, shape: Shape) -> None:
+        if name not in self.tensors:
+            raise InputError(f"{self.name} lacks the tensor {name}")
+        if self._shape(name) != shape:
+            raise InputError(
+                f"{name} has the shape {self._shape(name)}, but the config calls for {shape}"
+            )
+
+    def _name_table(self, blocks: int) -> Any:
         import gguf  # which transformers needs for the tokenizer too
 
         numbers = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
-        table = gguf.get_tensor_name_map(
-            numbers[self.architecture], model.config.num_hidden_layers
-        )
-        names = {}
-        for key, parameter in model.named_parameters():
-            if key in model.all_tied_weights_keys:
-                continue
-            stem = re.sub(r"[._](weight|bias)$", "", key)
-            suffix = "bias" if key.endswith("bias") else "weight"
-            name = f"{table.get_name(stem) or stem}.{suffix}"
-            if name not in self.tensors:
-                raise InputError(f"{self.name} lacks the tensor {name}")
-            if self._shape(name) != parameter.shape:
-                raise InputError(
-                    f"{name} has the shape {self._shape(name)}, but the config calls for {tuple(parameter.shape)}"
-                )
-            names[name] = key
-        return names
+        return gguf.get_tensor_name_map(numbers[self.architecture], blocks)
 
     def fit(self, model: Any) -> dict[str, Any]:
         """Holds the tensors to a model on the meta device, and returns the plain ones as a state dict."""
-        config = model.config
+        config, packed = model.config, set(self.file.quantized_layers())
         share = config.hidden_size // config.num_attention_heads
         self.head_dim = getattr(config, "head_dim", None) or share
-        names = self._match(model)
-        packed = set(self.file.quantized_layers())
-        for name in self.tensors:
-            is_scale = name.endswith("scale") and name.rpartition(".")[0] in packed
-            if name not in names and name != ROPE_DIVISORS and not is_scale:
+        table, places, state = self._name_table(config.num_hidden_layers), {}, {}
+        for key, parameter in model.named_parameters():
+            if key in model.all_tied_weights_keys:
+                continue
+            sources, shape = self._sources(table, key, tuple(parameter.shape))
+            for name in sources:
+                self._check(name, shape)
+            places |= sources
+            plain = [name for name in sources if name.rpartition(".")[0] not in packed]
+            if len(plain) == len(sources):
+                state[key] = _Unread(functools.partial(self._read, plain))
+            elif plain:
+                raise InputError(
+                    f"{plain[0]} is plain, but its other half is quantised"
+                )
+        for name in sorted(self.tensors.keys() - places.keys() - {ROPE_DIVISORS}):
+            if not (name.endswith("scale") and name.rpartition(".")[0] in packed):
                 raise InputError(f"the model has no place for the tensor {name}")
         for layer in self.file.layers():
             stem = native.text(layer.name)
-            if key := names.get(f"{stem}.weight"):
-                renamed = key.removesuffix(".weight")
-                # The struct only points to the name.
-                layer.name = text = ffi.new("char[]", renamed.encode())
-                self.renamed[renamed] = stem, layer, text
-        return {
-            key: _Unread(self._read, name)
-            for name, key in names.items()
-            if name.rpartition(".")[0] not in packed
-        }
+            if place := places.get(f"{stem}.weight"):
+                # The struct only points to its name.
+                layer.name = text = ffi.new("char[]", place.encode())
+                self.renamed[place] = stem, layer, text
+        return state
 
     def layers(self) -> list[Any]:
         return [layer for _, layer, _ in self.renamed.values()]
 
     def load(self, layer: str) -> Weights:
+        if layer not in self.renamed:
+            stack, _, expert = layer.rpartition(".")
+            return self.file.load(f"{self.renamed[stack][0]}.{expert}")
         stem = self.renamed[layer][0]
         weights = self.file.load(stem)
         order = self._row_order(stem, weights.n)

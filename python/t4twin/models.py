@@ -99,9 +99,10 @@ def _adopt(module: nn.Module, config: T4Config) -> None:
             _adopt(child, config)
 
 
-def _is_gguf(path: str) -> bool:
+def _is_gguf(path: str, gguf_file: str | None) -> bool:
+    """A repository's name may end in .gguf too."""
     if not Path(path).is_file():
-        return path.endswith(".gguf") and not Path(path).exists()
+        return path.endswith(".gguf") and not (gguf_file or Path(path).exists())
     with open(path, "rb") as file:
         return file.read(4) == b"GGUF" or path.endswith(".gguf")
 
@@ -109,7 +110,7 @@ def _is_gguf(path: str) -> bool:
 def _base_of(path: str, hub: dict[str, Any], gguf_file: str | None) -> str:
     """Where the config is: here, or else with the model that an adapter here names."""
     folder = Path(path, hub.get("subfolder", ""))
-    if _is_gguf(path) or (folder / (gguf_file or "config.json")).is_file():
+    if _is_gguf(path, gguf_file) or (folder / (gguf_file or "config.json")).is_file():
         return path
     if not Path(path).is_dir() and (
         Path(path).exists() or not re.fullmatch(HUB_NAME, path)
@@ -208,8 +209,9 @@ def from_pretrained(
         )
     hub = {key: options.pop(key) for key in HUB_OPTIONS if key in options}
     base = _base_of(os.fspath(path), hub, gguf_file)
-    gguf_file = None if _is_gguf(base) else gguf_file
-    gguf = GgufCheckpoint(base, gguf_file, hub) if gguf_file or _is_gguf(base) else None
+    gguf = None
+    if (is_file := _is_gguf(base, gguf_file)) or gguf_file:
+        gguf = GgufCheckpoint(base, None if is_file else gguf_file, hub)
     options = {"device_map": _place_of(device)} | options
     config, options = _config_of(base, hub, options, gguf)
     if gguf:

@@ -1,8 +1,10 @@
 """What the modules that hold a quantised weight share: moving, saving, tying and becoming dense."""
 
+import copy
 import warnings
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -19,6 +21,8 @@ MADE_DENSE = (
     "a quantised layer whose weight is changed or trained becomes dense, as quantising it again would "
     "lose a small change. If the dense model does not fit, t4twin.export merges and saves it shard by shard"
 )
+# transformers reads the state dict to learn where an adapter's tensors can go.
+LOADS_ADAPTER = ContextVar("LOADS_ADAPTER", default=False)
 
 
 class QuantModule(nn.Module):
@@ -26,6 +30,8 @@ class QuantModule(nn.Module):
     dense_class: type
     # While transformers loads a model, it must neither look for our tensors nor unpack them.
     is_loading = False
+    # For an embedding or a head. PEFT's modules_to_save copies one, and loads a dense weight into that.
+    is_dense_when_copied_alone = False
 
     @property
     def is_transposed(self) -> bool:
@@ -73,6 +79,14 @@ class QuantModule(nn.Module):
         if isinstance(self.weight, QuantizedWeight):
             self._own_weight()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> nn.Module:
+        is_alone = not memo
+        made = memo[id(self)] = object.__new__(type(self))
+        made.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        if is_alone and self.is_dense_when_copied_alone:
+            made.make_dense(nn.Parameter(made.weight.data.clone(), False))
+        return made
+
     def _hand_over(self, weight: nn.Parameter) -> None:
         if isinstance(self.weight, QuantizedWeight) and self.sharers() == [self]:
             self.weight.successor = weight
@@ -115,7 +129,11 @@ class QuantModule(nn.Module):
         if self.is_loading:
             return
         super()._save_to_state_dict(state, prefix, keep_vars)
-        if self.is_saved_elsewhere:
+        if LOADS_ADAPTER.get():
+            # PEFT saves an adapted embedding too, which is the one that we have.
+            if prefix.endswith("base_layer."):
+                del state[prefix + "weight"]
+        elif self.is_saved_elsewhere:
             del state[prefix + "weight"]
         elif layout_of(self.weight):
             arrays = saved.to_state(self.weight.matrix.weights())

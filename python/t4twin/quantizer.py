@@ -31,7 +31,7 @@ from .experts import QuantExperts, projections_of, round_experts
 from .fusion import drop_hub_kernels, fuse, fuse_heads, unfuse
 from .linear import QuantLinear, matrix_of, round_to_nearest
 from .masks import make_mask
-from .module import QuantModule
+from .module import LOADS_ADAPTER, QuantModule
 from .native import InputError, library
 from .quantized import DTYPES, QuantizedWeight, parameter_of, placeholder
 from .selection import NEW_HEADS, dense_experts, is_in_a_block, layers_to_quantize
@@ -266,7 +266,8 @@ class T4Quantizer(HfQuantizer):
         # Rounded to the model's type first, a weight would be rounded twice.
         types = {native.text(layer.storage).lower() for layer in layers if layer.n > 1}
         if types != {name_of(model.config.dtype)}:
-            self._borrow(model, "_keep_in_fp32_modules_strict", set(self.targets))
+            patterns = {f"{key}$" for key in self.targets}
+            self._borrow(model, "_keep_in_fp32_modules_strict", patterns)
 
     @staticmethod
     def _take_over(module: nn.Module, weight: QuantizedWeight) -> None:
@@ -334,6 +335,8 @@ class T4Quantizer(HfQuantizer):
         for key, module, weight in self._ties(model):
             moved = weight.to(self._device_of(key))
             module.weight = weight if moved is weight else nn.Parameter(moved, False)
+        if isinstance(head := model.get_output_embeddings(), QuantModule):
+            head.is_dense_when_copied_alone = True
         vars(model).update(self.borrowed)
         self._forget()
         return self.adopt(model)
@@ -436,6 +439,14 @@ def _resize_token_embeddings(model: Any, *args: Any, **kwargs: Any) -> Any:
     return resized
 
 
+def _load_adapter(model: Any, *args: Any, **kwargs: Any) -> Any:
+    before = LOADS_ADAPTER.set(True)
+    try:
+        return PreTrainedModel.load_adapter.__wrapped__(model, *args, **kwargs)
+    finally:
+        LOADS_ADAPTER.reset(before)
+
+
 def _override(name: str, ours: Callable[..., Any]) -> None:
     """On the class, as a method kept in a model would keep the model alive."""
     theirs = getattr(PreTrainedModel, name)
@@ -455,5 +466,6 @@ ExpertsInterface.register(mixture.NAME, mixture.experts_forward)
 _override("half", nn.Module.half)
 _override("float", nn.Module.float)
 _override("get_memory_footprint", _memory_footprint)
+_override("load_adapter", _load_adapter)
 _override("set_use_kernels", _set_use_kernels)
 _override("resize_token_embeddings", _resize_token_embeddings)

@@ -139,10 +139,8 @@ class StoredExperts:
             setattr(module, projection, weight)
             if has_bias:
                 bias = weight.matrix.join([torch.tensor(np.array(b)) for b in biases])
-                # Stored values keep their bits; the kernels take a bias of any type.
-                if torch.equal(bias.to(weight.dtype).float(), bias):
-                    bias = bias.to(weight.dtype)
-                bias = nn.Parameter(bias.to(device), False)
+                # In the model's type, as it will be when the model is saved and loaded again.
+                bias = nn.Parameter(bias.to(device, weight.dtype), False)
                 setattr(module, f"{projection}_bias", bias)
 
 

@@ -45,6 +45,7 @@ SCALES = {
     Type.Q4_K: ([0, 2], 2e-4),
     Type.Q5_K: ([0, 2], 1e-4),
     Type.Q6_K: ([208], 5e-5),
+    Type.NVFP4: ([], 0),
     Type.IQ4_NL: ([0], 1e-3),
     Type.IQ4_XS: ([0], 5e-5),
 }
@@ -55,6 +56,8 @@ def quantize(values, kind):
         return gguf.quantize(np.ascontiguousarray(values), kind)
     weights, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = torch.randint(256, (values.size // weights, size)).byte().numpy()
+    if kind == Type.NVFP4:
+        blocks[:, :4] %= 24
     places, scale = SCALES[kind]
     # The second scale is that of the minimums, which should centre the codes.
     centre = {Type.Q2_K: 1.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5}.get(kind, 1)

@@ -17,6 +17,7 @@ from t4twin import head
 from t4twin.quantized import QuantizedWeight
 
 MIXED = [Type.Q6_K, Type.Q4_0, Type.Q4_K, Type.Q8_0, Type.F16, Type.BF16, Type.F32]
+OTHERS = [*gguf_files.SCALES, Type.Q4_1, Type.Q5_0, Type.Q5_1, Type.MXFP4]
 LLAMA_3 = {
     "rope_type": "llama3",
     "rope_theta": 5e5,
@@ -48,6 +49,21 @@ FAMILIES = {
     "qwen3": {"head_dim": 16, "tie_word_embeddings": True},
     "gemma2": GEMMA | {"num_hidden_layers": 2},
     "gemma3_text": GEMMA | {"num_hidden_layers": 6, "rope_parameters": GEMMA_ROPE},
+}
+MIXTURES = {
+    "mixtral": {"num_local_experts": 4},
+    "qwen3_moe": {
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "norm_topk_prob": True,
+    },
+    "gpt_oss": {
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "num_hidden_layers": 2,
+        "sliding_window": 8,
+    },
 }
 
 
@@ -90,6 +106,25 @@ def test_a_family_gives_its_own_logits(tmp_path, device, family):
         assert torch.allclose(ours.cpu(), theirs, 1e-5, 0)
 
 
+@pytest.mark.parametrize("family", MIXTURES)
+@pytest.mark.parametrize("types", [[Type.MXFP4], [Type.Q5_0, Type.Q8_0], [Type.F16]])
+def test_experts_stay_packed(tmp_path, device, family, types):
+    plain = small(family, **MIXTURES[family])
+    for name, parameter in plain.named_parameters():
+        if name.endswith("_bias"):
+            parameter.data.normal_(0, 0.2)
+    reference = write(tmp_path / "m.gguf", plain, types)
+    if types == [Type.F16]:
+        model = load(tmp_path / "m.gguf", device, "u8")
+        reference = t4twin.quantize(reference, "u8")
+    else:
+        model = load(tmp_path / "m.gguf", device)
+    assert not [name for name in dense_matrices(model) if name.endswith("_proj")]
+    assert_near(model, reference)
+    model.save_pretrained(tmp_path / "saved")
+    assert same_bits(logits_of(load(tmp_path / "saved", device)), logits_of(model))
+
+
 def test_mixed_types_in_parts_are_transformers_own_weights(tmp_path, device):
     plain = small(hidden_size=256, intermediate_size=256)
     for name, options in (("whole", {}), ("m", {"split_max_tensors": 4})):
@@ -103,6 +138,30 @@ def test_mixed_types_in_parts_are_transformers_own_weights(tmp_path, device):
     for name, parameter in theirs.named_parameters():
         assert same_bits(ours.get_parameter(name).clone(), parameter), name
     assert_near(ours, theirs)
+
+
+def test_a_repository_gives_all_of_its_parts(tmp_path):
+    """From a cache, which holds links to files that are named by their hashes."""
+    reference = write(tmp_path / "m.gguf", small(), split_max_tensors=8)
+    repository = tmp_path / "cache" / "models--someone--model.gguf"
+    (snapshot := repository / "snapshots" / ("1" * 40)).mkdir(parents=True)
+    for i, part in enumerate(list(tmp_path.glob("m-*.gguf"))):
+        (snapshot / part.name).symlink_to(part.rename(tmp_path / str(i)))
+    hub = {
+        "cache_dir": tmp_path / "cache",
+        "revision": snapshot.name,
+        "local_files_only": True,
+    }
+    model = load("someone/model.gguf", gguf_file="m-00001-of-00002.gguf", **hub)
+    assert model.name_or_path == "someone/model.gguf"
+    assert_near(model, reference)
+
+
+@pytest.mark.parametrize("kind", OTHERS, ids=lambda kind: kind.name)
+def test_every_type_serves_as_a_layer_an_embedding_and_a_head(tmp_path, device, kind):
+    plain = small(hidden_size=256, intermediate_size=256, tie_word_embeddings=True)
+    reference = write(tmp_path / "m.gguf", plain, [kind])
+    assert_near(load(tmp_path / "m.gguf", device), reference)
 
 
 def test_it_generates_and_stops_at_the_end_of_a_turn(tmp_path, device):
@@ -200,6 +259,20 @@ def test_it_takes_lora(tmp_path, tied, device, monkeypatch, chunk):
     assert error_of(ours, theirs) < 0.02
     models[0].save_pretrained(tmp_path / "adapter")
     assert_near(load(tmp_path / "adapter", device), models[1])
+
+
+@pytest.mark.parametrize("option", ["target_modules", "modules_to_save"])
+def test_an_adapter_on_the_embedding_and_head_reloads(tmp_path, tied, option):
+    options = {"target_modules": ["q_proj"], option: ["embed_tokens", "lm_head"]}
+    model = peft.get_peft_model(load(tied[0]), peft.LoraConfig(**options))
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data += torch.randn_like(parameter) / 16
+    model.save_pretrained(tmp_path / "adapter")
+    assert_near(load(tmp_path / "adapter"), model)
+    assert_near(
+        peft.PeftModel.from_pretrained(load(tied[0]), tmp_path / "adapter"), model
+    )
 
 
 def test_a_plain_file_is_quantised_as_it_loads(tmp_path):
