@@ -106,7 +106,7 @@ TEST_EACH(plans_for_a_t4_keep_to_their_cap_and_fill_their_waves, 0, 16)
 }
 
 /* Bits a weight on disk, from each format's definition. */
-TEST_EACH(a_packed_layer_is_at_most_a_tenth_larger_than_on_disk, 0, 12)
+TEST_EACH(a_packed_layer_is_at_most_a_tenth_larger_than_on_disk, 0, 22)
 {
     static const struct {
         t4_quantize_options options;
@@ -125,6 +125,16 @@ TEST_EACH(a_packed_layer_is_at_most_a_tenth_larger_than_on_disk, 0, 12)
         {{.format = T4_FORMAT_FP4, .nested = true, .group_size = 256}, 1152, 4 + 8 / 256.0},
         {{.format = T4_FORMAT_Q4_K}, 1024, 4.5},
         {{.format = T4_FORMAT_Q6_K}, 1024, 6.5625},
+        {{.format = T4_FORMAT_Q4_1}, 1024, 5},
+        {{.format = T4_FORMAT_Q5_0}, 1024, 5.5},
+        {{.format = T4_FORMAT_Q5_1}, 1024, 6},
+        {{.format = T4_FORMAT_Q2_K}, 1024, 2.625},
+        {{.format = T4_FORMAT_Q3_K}, 1024, 3.4375},
+        {{.format = T4_FORMAT_Q5_K}, 1024, 5.5},
+        {{.format = T4_FORMAT_IQ4_NL}, 1024, 4.5},
+        {{.format = T4_FORMAT_IQ4_XS}, 1024, 4.25},
+        {{.format = T4_FORMAT_MXFP4}, 1024, 4.25},
+        {{.format = T4_FORMAT_NVFP4}, 1024, 4.5},
     };
     enum {
         N = 256
