@@ -52,9 +52,17 @@ EMBEDDED_FILES := $(MODULE_PTX) $(MODULE_CUBINS) $(call find_files,kat/ops,*.kat
 	kat/model/t4_measured.csv
 EMBEDDED_OBJECTS := $(BUILD)/ptx/embedded.o
 
+define EMBED
+$(call say,EMBED)
+$(Q)tools/embed $(BUILD)/ptx/ $(1) | $(CC) -c -x assembler - -o $@
+endef
 $(EMBEDDED_OBJECTS): $(EMBEDDED_FILES) tools/embed | $(COMPILER_STAMP)
-	$(call say,EMBED)
-	$(Q)tools/embed $(BUILD)/ptx/ $(EMBEDDED_FILES) | $(CC) -c -x assembler - -o $@
+	$(call EMBED,$(EMBEDDED_FILES))
+
+DEMO_MODULES := $(filter $(foreach name,stage int8 u4,$(BUILD)/ptx/cuda/matmul/$(name).%),\
+	$(EMBEDDED_FILES))
+$(BUILD)/ptx/embedded-demo.o: $(DEMO_MODULES) tools/embed | $(COMPILER_STAMP)
+	$(call EMBED,$(DEMO_MODULES))
 
 # This suite brings a driver of its own.
 $(BUILD)/tests/device/test_cuda: TEST_LIBS += -Wl,--wrap=dlopen,--wrap=dlsym
