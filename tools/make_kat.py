@@ -14,8 +14,8 @@ from pathlib import Path
 
 SOURCE = "exact arithmetic from the written contract, by tools/make_kat.py"
 BITS = {"u4": 4, "s4": 4, "u3": 3, "s3": 3, "u8": 8, "s8": 8, "fp8": 8}
-BITS |= {"nf4": 4, "fp4": 4, "q4_k": 4, "q6_k": 6}
-CODE_RANGE = BITS | {"fp8": 9, "nf4": 1, "fp4": 1, "q4_k": 10, "q6_k": 12}
+BITS |= {"nf4": 4, "fp4": 4}
+CODE_RANGE = BITS | {"fp8": 9, "nf4": 1, "fp4": 1}
 ALIGNMENT_BITS = {"turing": 24, "hopper": 25}
 # The tables of bitsandbytes, as f32 patterns.
 NF4 = """bf800000 bf3239b1 bf066b30 beca32a0 be91a24d be3d353f bdba7871 0
@@ -107,8 +107,16 @@ class Layer:
     rng: random.Random
     arrays: dict[str, list[int]] = field(default_factory=dict)
 
+    @staticmethod
+    def bits_of(name: str) -> int:
+        return BITS[name]
+
+    @staticmethod
+    def least_k(name: str) -> int:
+        return 64
+
     def __post_init__(self) -> None:
-        self.group = 256 if self.format.endswith("_k") else 64
+        self.group = 64
         groups = self.n * self.k // self.group
         precision = F32 if self.format in TABLES else F16
         self.scales, self.mins = (
@@ -120,15 +128,9 @@ class Layer:
             ]
             for _ in range(2)
         )
-        sizes = {
-            "u": {"zeros": (groups, 1 << BITS[self.format])},
-            "q4_k": {"scale_codes": (8 * groups, 64), "min_codes": (8 * groups, 64)},
-            "q6_k": {"scale_codes": (16 * groups, 256)},
-        }
-        for name, (count, limit) in sizes.get(
-            self.format, sizes.get(self.format[0], {})
-        ).items():
-            self.arrays[name] = [self.rng.randrange(1, limit) for _ in range(count)]
+        if self.format[0] == "u":
+            top = 1 << BITS[self.format]
+            self.arrays["zeros"] = [self.rng.randrange(1, top) for _ in range(groups)]
 
     def weight(self, i: int) -> tuple[Fraction, bool]:
         """Its f32 value, and whether a zero there is negative."""
@@ -137,14 +139,6 @@ class Layer:
             self.scales[i // self.group],
             1 << BITS[self.format] - 1,
         )
-        if self.format == "q4_k":
-            step, low = (
-                self.arrays[name][i // 32] for name in ("scale_codes", "min_codes")
-            )
-            return F32.nearest(scale * step * code - self.mins[i // 256] * low), False
-        if self.format == "q6_k":
-            step = (self.arrays["scale_codes"][i // 16] ^ 128) - 128
-            return scale * step * (code - 32), step < 0
         if self.format in TABLES:
             return F32.nearest(F32.value(TABLES[self.format][code]) * scale), code == 8
         if self.format == "fp8":
@@ -161,10 +155,11 @@ class Layer:
 
     def row_exponent(self, n: int) -> int:
         row = slice(n * self.k // self.group, (n + 1) * self.k // self.group)
-        largest = max(
-            self.scales[row] + (self.mins[row] if self.format == "q4_k" else [])
-        )
-        return binade(largest) + 1 + CODE_RANGE[self.format] - 16
+        return binade(max(self.scales[row])) + 1 + CODE_RANGE[self.format] - 16
+
+    def operand(self, i: int, e: int) -> Fraction:
+        """The contract's V."""
+        return F16.nearest(self.weight(i)[0] / TWO**e)
 
     def lines(self) -> list[str]:
         lines = [
@@ -177,7 +172,6 @@ class Layer:
             entry("codes", self.codes, 1 + (BITS[self.format] > 4)),
             floats("scales", F32, self.scales),
         ]
-        lines += [floats("mins", F32, self.mins)] if self.format == "q4_k" else []
         return lines + [entry(name, values, 2) for name, values in self.arrays.items()]
 
 
@@ -269,7 +263,7 @@ def output(
         layer.row_exponent(n),
         0 if x_dtype == "f16" else binade(max(map(abs, x))) - 14,
     )
-    v = [F16.nearest(weight / TWO**e) for weight in w]
+    v = [layer.operand(n * layer.k + k, e) for k in range(layer.k)]
     rest, planes = [value / TWO**d for value in x], []
     for _ in range(3 if x_dtype == "f32" else 1):
         planes.append([F16.truncated(value) for value in rest])
@@ -282,12 +276,12 @@ def output(
     ) * TWO ** (e + d)
 
 
-def dequant_file(name: str) -> list[str]:
+def dequant_file(name: str, kind: type[Layer] = Layer) -> list[str]:
     """Each code stands at each column of a vec8, in every row that shares words with others."""
-    count = 1 << BITS[name]
-    n, k = 1 if count == 256 else 4, max(8 * count, 256 if name.endswith("_k") else 0)
+    count = 1 << kind.bits_of(name)
+    n, k = 1 if count == 256 else 4, max(8 * count, kind.least_k(name))
     codes = [(i % k // 8 + i % 8 + i // k) % count for i in range(n * k)]
-    layer = Layer(name, n, k, codes, random.Random(name))
+    layer = kind(name, n, k, codes, random.Random(name))
     lines = ["op dequant", *layer.lines(), f"expect.flags {int(name == 'fp8')}"]
     for dtype in ["f16"] if count == 256 else ["f16", "f32"]:
         nan = 0x7FFF if dtype == "f16" else 0x7FFFFFFF
@@ -304,10 +298,12 @@ def dequant_file(name: str) -> list[str]:
     return lines
 
 
-def matmul_file(name: str, n: int, k: int, m: int, x_dtype: str) -> list[str]:
+def matmul_file(
+    name: str, n: int, k: int, m: int, x_dtype: str, kind: type[Layer] = Layer
+) -> list[str]:
     rng = random.Random(f"{name} {m} {k}")
-    codes = [rng.randrange(1 << BITS[name]) for _ in range(n * k)]
-    layer = Layer(
+    codes = [rng.randrange(1 << kind.bits_of(name)) for _ in range(n * k)]
+    layer = kind(
         name,
         n,
         k,
@@ -347,11 +343,11 @@ def matmul_file(name: str, n: int, k: int, m: int, x_dtype: str) -> list[str]:
     return lines
 
 
-def backward_file(name: str, n: int, m: int) -> list[str]:
+def backward_file(name: str, n: int, m: int, kind: type[Layer] = Layer) -> list[str]:
     rng = random.Random(f"{name} backward")
-    k = 256 if name.endswith("_k") else 64
-    codes = [rng.randrange(min(1 << BITS[name], 0x7F)) for _ in range(n * k)]
-    layer = Layer(name, n, k, codes, rng)
+    k = kind.least_k(name)
+    codes = [rng.randrange(min(1 << kind.bits_of(name), 0x7F)) for _ in range(n * k)]
+    layer = kind(name, n, k, codes, rng)
     dy = [[F16.nearest(Fraction(rng.gauss(0, 1))) for _ in range(n)] for _ in range(m)]
     e = max(layer.row_exponent(row) for row in range(n))
     steps = 2 * -(-n // 128)
@@ -365,10 +361,7 @@ def backward_file(name: str, n: int, m: int) -> list[str]:
 
     def total(arch: str, gradients: list[Fraction], column: int) -> Fraction:
         zero = Fraction(0)
-        v = [
-            F16.nearest(layer.weight(i * k + column)[0] / TWO**e) if i < n else zero
-            for i in rows
-        ]
+        v = [layer.operand(i * k + column, e) if i < n else zero for i in rows]
         plane = [gradients[i] if i < n else zero for i in rows]
         (chains,) = splits_of("mma", max(m, 17), steps)
         return in_order(mma_chain(arch, v, [plane], chain) for chain in chains) * TWO**e
