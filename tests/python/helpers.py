@@ -15,6 +15,7 @@ from t4twin.storage import stack_to_tensor
 ROOT = Path(__file__).resolve().parents[2]
 T4 = ROOT / os.environ.get("T4_BUILD", "build") / "t4"
 FORMATS = ["u4", "s4", "u3", "s3", "u8", "s8", "fp8", "nf4", "fp4", "q4_k", "q6_k"]
+FORMATS += ["q5_0", "q5_1", "q2_k", "iq4_xs", "mxfp4", "nvfp4"]
 NUMBERS = [0.01, 0.9, 0.99, 1e-8, 0.1]
 
 
