@@ -76,6 +76,16 @@ TEST_EACH(other_ratios_stay_within_their_bound, 0, T4_COUNT(with_ratios))
     assert_matches_twin(emulator(), &weights, (t4_matmul_options){.m = 1, .y_dtype = T4_F32});
 }
 
+TEST(nvfp4_stays_within_its_bound)
+{
+    t4_weights weights = typical_layer(T4_FORMAT_NVFP4, 512, 2048);
+    for (int64_t i = 0; i < weights.n * weights.k / 16; i++)
+        ((uint8_t *)weights.scale_codes)[i] = (uint8_t)i;
+    errors found = errors_of(&weights);
+    ck_assert_double_le(found.worst, 0x1p-11 + 0x1p-19);
+    ck_assert_int_lt(found.misrounded, weights.n * weights.k / 500);
+}
+
 TEST_EACH(a_scale_that_f16_cannot_hold_is_flagged, T4_FORMAT_Q4_K, T4_FORMAT_IQ4_XS + 1)
 {
     t4_weights weights = typical_layer((t4_format)_i, 1, 512);
