@@ -37,21 +37,23 @@ static t4_ref_row read_column(const void *source, int64_t k, float *values)
 static void read_layer(const t4_weights *weights, dense_layer *w)
 {
     const t4_fast_loops *loops = t4_fast_choose();
-    bool in_blocks = t4_is_block_format(weights->format), lost_bits = false;
     int exponent = INT_MIN;
     T4_PARALLEL_FOR(w->n * w->k > 1 << 18, reduction(max : exponent))
     for (int64_t n = 0; n < w->n; n++)
         exponent = (int)t4_max(exponent, t4_ref_row_exponent(weights, n));
+    bool by_recipe = false, lost_bits = false;
+    for (int64_t n = 0; t4_is_block_format(weights->format) && !by_recipe && n < w->n; n++)
+        by_recipe = !loops || !t4_fast_rounds_once(weights, n, exponent);
     T4_PARALLEL_FOR(w->n * w->k > 1 << 18, reduction(| : lost_bits))
     for (int64_t n = 0; n < w->n; n++) {
-        if (in_blocks) {
+        if (by_recipe) {
             t4_ref_block_row(weights, n, exponent, w->values + n * w->k);
             lost_bits |= t4_ref_block_row_loses_bits(weights, n, exponent);
         } else {
             t4_fast_weight_row(loops, weights, n, w->values + n * w->k);
         }
     }
-    w->all = (t4_ref_row){exponent, .is_scaled = in_blocks, lost_bits};
+    w->all = (t4_ref_row){exponent, .is_scaled = by_recipe, lost_bits};
 }
 
 static bool multiply(const t4_ref_matmul_call *call, dense_layer *w, const t4_ref_columns *columns,

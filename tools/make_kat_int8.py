@@ -122,7 +122,9 @@ CASES = {
     "an outlier, and a short last group": Case("u4", 320, 128, "f16", (outlier,)),
     "ties, and a row of zeros": Case("s4", 128, 128, "f16", (halves, lambda *_: 0)),
     "act-order, f32 scales": Case("u4", 300, 128, "bf16", (normal,), True, F32),
-    "groups that end within a run": Case("s4", 300, 150, "f16", (normal,), y_dtype="f16"),
+    "groups that end within a run": Case(
+        "s4", 300, 150, "f16", (normal,), y_dtype="f16"
+    ),
     "a scale a row": Case("s8", 260, 260, "f32", (normal,), scales=F32),
     "just within the limits": Case("s8", 9, 9, "f32", (times(-119), times(109))),
     "below them": Case("u4", 9, 9, "bf16", (times(-121), normal)),

@@ -25,6 +25,12 @@ const t4_fast_loops *t4_fast_choose(void);
 void t4_fast_weight_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
                         float *row);
 
+/* A block format's part in that; and whether the row's V is sure to be W 2^-e rounded once, so
+ * that it can take the other formats' way. */
+void t4_fast_block_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
+                       float *row);
+bool t4_fast_rounds_once(const t4_weights *weights, int64_t n, int exponent);
+
 /* t4_ref_matmul_simt or t4_ref_matmul_mma, by the call's order; and t4_ref_multiply_by_mma. */
 bool t4_fast_matmul(const t4_ref_matmul_call *call, const t4_ref_columns *columns, uint32_t *flags);
 bool t4_fast_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix,

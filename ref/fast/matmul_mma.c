@@ -52,10 +52,11 @@ static t4_ref_row read_row(const job *j, int64_t n, float *values)
 {
     if (!j->layer)
         return j->matrix->read_row(j->matrix->source, n, values);
-    if (t4_is_block_format(j->layer->format))
+    int exponent = t4_ref_row_exponent(j->layer, n);
+    if (t4_is_block_format(j->layer->format) && !t4_fast_rounds_once(j->layer, n, exponent))
         return t4_ref_read_block_row(j->layer, n, values);
     t4_fast_weight_row(j->loops, j->layer, n, values);
-    return (t4_ref_row){t4_ref_row_exponent(j->layer, n), .bias = t4_ref_bias(j->layer, n)};
+    return (t4_ref_row){exponent, .bias = t4_ref_bias(j->layer, n)};
 }
 
 /* Puts output n's operands in the tile, as its row i. Returns whether any lost bits. */

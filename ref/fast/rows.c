@@ -76,7 +76,9 @@ static bool vector_row(const t4_fast_loops *loops, const t4_weights *weights, in
 void t4_fast_weight_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
                         float *row)
 {
-    if (!loops || !vector_row(loops, weights, n, row))
+    if (loops && t4_is_block_format(weights->format))
+        t4_fast_block_row(loops, weights, n, row);
+    else if (!loops || !vector_row(loops, weights, n, row))
         t4_ref_weight_row(weights, n, row);
 }
 
