@@ -4,15 +4,32 @@
 #include "base/util.h"
 #include "io/checkpoint/layer.h"
 
-/* Where a block's arrays go. */
+/* Where a block goes. */
 typedef struct place {
-    uint8_t *codes, *scale_codes, *min_codes;
-    float *scale, *min;
+    const t4_unpacked *layer;
+    uint8_t *codes;
+    int64_t block, first_scale_code;
 } place;
 
-static float f16_at(const uint8_t *bytes)
+static void read_scale(const uint8_t *f16, place out)
 {
-    return t4_load_float(bytes, T4_F16, 0);
+    out.layer->scales[out.block] = t4_load_float(f16, T4_F16, 0);
+}
+
+static void read_scale_and_min(const uint8_t *f16s, place out)
+{
+    read_scale(f16s, out);
+    out.layer->mins[out.block] = t4_load_float(f16s, T4_F16, 1);
+}
+
+static uint8_t *scale_codes(place out)
+{
+    return out.layer->scale_codes + out.first_scale_code;
+}
+
+static uint8_t *min_codes(place out)
+{
+    return out.layer->min_codes + out.first_scale_code;
 }
 
 /* ORs `count` fields of `bits` into the codes, from bit `to` up. The bytes go in runs: all the
@@ -38,7 +55,7 @@ static void flip(uint8_t *codes, int count, uint8_t bit)
 /* f16 d, u8 qs[16] */
 static void unpack_iq4_nl(const uint8_t *block, place out)
 {
-    *out.scale = f16_at(block);
+    read_scale(block, out);
     spread(block + 2, 16, 4, 32, 0, out.codes);
 }
 
@@ -52,15 +69,14 @@ static void unpack_q4_0(const uint8_t *block, place out)
 /* f16 d, f16 m, u8 qs[16] */
 static void unpack_q4_1(const uint8_t *block, place out)
 {
-    *out.scale = f16_at(block);
-    *out.min = f16_at(block + 2);
+    read_scale_and_min(block, out);
     spread(block + 4, 16, 4, 32, 0, out.codes);
 }
 
 /* f16 d, u8 qh[4], u8 qs[16] */
 static void unpack_q5_0(const uint8_t *block, place out)
 {
-    *out.scale = f16_at(block);
+    read_scale(block, out);
     spread(block + 2, 1, 1, 32, 4, out.codes);
     spread(block + 6, 16, 4, 32, 0, out.codes);
 }
@@ -68,8 +84,7 @@ static void unpack_q5_0(const uint8_t *block, place out)
 /* f16 d, f16 m, u8 qh[4], u8 qs[16] */
 static void unpack_q5_1(const uint8_t *block, place out)
 {
-    *out.scale = f16_at(block);
-    *out.min = f16_at(block + 2);
+    read_scale_and_min(block, out);
     spread(block + 4, 1, 1, 32, 4, out.codes);
     spread(block + 8, 16, 4, 32, 0, out.codes);
 }
@@ -77,7 +92,7 @@ static void unpack_q5_1(const uint8_t *block, place out)
 /* f16 d, i8 qs[32] */
 static void unpack_q8_0(const uint8_t *block, place out)
 {
-    *out.scale = f16_at(block);
+    read_scale(block, out);
     memcpy(out.codes, block + 2, 32);
 }
 
@@ -85,12 +100,11 @@ static void unpack_q8_0(const uint8_t *block, place out)
 static void unpack_q2_k(const uint8_t *block, place out)
 {
     for (int j = 0; j < 16; j++) {
-        out.scale_codes[j] = block[j] & 15;
-        out.min_codes[j] = block[j] >> 4;
+        scale_codes(out)[j] = block[j] & 15;
+        min_codes(out)[j] = block[j] >> 4;
     }
     spread(block + 16, 32, 2, T4_SUPER_BLOCK, 0, out.codes);
-    *out.scale = f16_at(block + 80);
-    *out.min = f16_at(block + 82);
+    read_scale_and_min(block + 80, out);
 }
 
 /* u8 qh[32], u8 qs[64], u8 scales_l[8], u8 scales_h[4], f16 d. 32 is added to signed scales. */
@@ -98,10 +112,10 @@ static void unpack_q3_k(const uint8_t *block, place out)
 {
     spread(block, 32, 1, T4_SUPER_BLOCK, 2, out.codes);
     spread(block + 32, 32, 2, T4_SUPER_BLOCK, 0, out.codes);
-    spread(block + 96, 8, 4, 16, 0, out.scale_codes);
-    spread(block + 104, 4, 2, 16, 4, out.scale_codes);
-    flip(out.scale_codes, 16, 32);
-    *out.scale = f16_at(block + 108);
+    spread(block + 96, 8, 4, 16, 0, scale_codes(out));
+    spread(block + 104, 4, 2, 16, 4, scale_codes(out));
+    flip(scale_codes(out), 16, 32);
+    read_scale(block + 108, out);
 }
 
 /* f16 d, f16 dmin, u8 s[12]. The eight 6-bit scales and mins are in s: the first four of each in
@@ -109,13 +123,12 @@ static void unpack_q3_k(const uint8_t *block, place out)
 static void unpack_scales_and_mins(const uint8_t *block, place out)
 {
     const uint8_t *s = block + 4;
-    *out.scale = f16_at(block);
-    *out.min = f16_at(block + 2);
+    read_scale_and_min(block, out);
     for (int j = 0; j < 4; j++) {
-        out.scale_codes[j] = s[j] & 63;
-        out.min_codes[j] = s[j + 4] & 63;
-        out.scale_codes[j + 4] = (uint8_t)((s[j + 8] & 15) | s[j] >> 6 << 4);
-        out.min_codes[j + 4] = (uint8_t)(s[j + 8] >> 4 | s[j + 4] >> 6 << 4);
+        scale_codes(out)[j] = s[j] & 63;
+        min_codes(out)[j] = s[j + 4] & 63;
+        scale_codes(out)[j + 4] = (uint8_t)((s[j + 8] & 15) | s[j] >> 6 << 4);
+        min_codes(out)[j + 4] = (uint8_t)(s[j + 8] >> 4 | s[j + 4] >> 6 << 4);
     }
 }
 
@@ -139,24 +152,24 @@ static void unpack_q6_k(const uint8_t *block, place out)
 {
     spread(block, 64, 4, T4_SUPER_BLOCK, 0, out.codes);
     spread(block + 128, 32, 2, T4_SUPER_BLOCK, 4, out.codes);
-    memcpy(out.scale_codes, block + 192, 16);
-    *out.scale = f16_at(block + 208);
+    memcpy(scale_codes(out), block + 192, 16);
+    read_scale(block + 208, out);
 }
 
 /* f16 d, u8 scales_h[2], u8 scales_l[4], u8 qs[128]. 32 is added to signed scales. */
 static void unpack_iq4_xs(const uint8_t *block, place out)
 {
-    *out.scale = f16_at(block);
-    spread(block + 2, 1, 2, 8, 4, out.scale_codes);
-    spread(block + 4, 1, 4, 8, 0, out.scale_codes);
-    flip(out.scale_codes, 8, 32);
+    read_scale(block, out);
+    spread(block + 2, 1, 2, 8, 4, scale_codes(out));
+    spread(block + 4, 1, 4, 8, 0, scale_codes(out));
+    flip(scale_codes(out), 8, 32);
     spread(block + 8, 16, 4, T4_SUPER_BLOCK, 0, out.codes);
 }
 
 /* u8 e, u8 qs[16] */
 static void unpack_mxfp4(const uint8_t *block, place out)
 {
-    out.scale_codes[0] = block[0];
+    scale_codes(out)[0] = block[0];
     spread(block + 1, 16, 4, 32, 0, out.codes);
     t4_unsign_zeros(out.codes, 32);
 }
@@ -165,7 +178,7 @@ static void unpack_mxfp4(const uint8_t *block, place out)
 static void unpack_nvfp4(const uint8_t *block, place out)
 {
     for (int j = 0; j < 4; j++)
-        out.scale_codes[j] = block[j] == 0x7f ? 0 : block[j] & 0x7f;
+        scale_codes(out)[j] = block[j] == 0x7f ? 0 : block[j] & 0x7f;
     spread(block + 4, 8, 4, 64, 0, out.codes);
     t4_unsign_zeros(out.codes, 64);
 }
@@ -229,17 +242,10 @@ static void unpack(const t4_reading *reading, t4_unpacked *out)
     const t4_tensor *tensor = reading->codes;
     const block_type *type = find_type(tensor);
     int64_t blocks = tensor->count / type->weights, size = tensor->bytes / blocks;
-    bool has_f16 = t4_formats[type->format].scaling == T4_SCALING_FLOAT;
     T4_PARALLEL_FOR(tensor->count >= T4_PARALLEL_MIN)
-    for (int64_t i = 0; i < blocks; i++) {
-        int64_t first = i * type->scale_codes;
+    for (int64_t i = 0; i < blocks; i++)
         type->unpack(tensor->data + i * size,
-                     (place){.codes = out->codes + i * type->weights,
-                             .scale_codes = out->scale_codes ? out->scale_codes + first : NULL,
-                             .min_codes = out->min_codes ? out->min_codes + first : NULL,
-                             .scale = has_f16 ? out->scales + i : NULL,
-                             .min = out->mins ? out->mins + i : NULL});
-    }
+                     (place){out, out->codes + i * type->weights, i, i * type->scale_codes});
     if (type->format == T4_FORMAT_NVFP4)
         t4_unpack_tensor_scales(reading->layer->parts[T4_GGUF_SCALE], NULL, out);
 }

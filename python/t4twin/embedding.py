@@ -12,7 +12,7 @@ from .quantized import QuantizedWeight, look_up
 class QuantEmbedding(QuantModule, nn.Embedding):
     """An nn.Embedding whose weight is a QuantizedWeight. Only the rows that are asked for are unpacked."""
 
-    is_dense_when_copied_alone = True
+    is_table_or_head = True
 
     @staticmethod
     def take_over(module: Any, weight: QuantizedWeight) -> "QuantEmbedding":

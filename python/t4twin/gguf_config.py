@@ -23,7 +23,12 @@ FAMILIES = {
     "gemma3": "gemma3",
     "gpt-oss": "gpt_oss",
 }
-HARMLESS = {"pooling_type", "rope.scaling.finetuned", "tensor_data_layout"}
+HARMLESS = {
+    "attention.layer_norm_epsilon",
+    "pooling_type",
+    "rope.scaling.finetuned",
+    "tensor_data_layout",
+}
 # Besides the file's own, the tokens at which llama.cpp stops these families.
 END_TOKENS = {
     "<end_of_turn>",
@@ -110,8 +115,12 @@ def _rope(keys: _Keys, config: Settings, divisors: np.ndarray | None) -> Setting
         rope["original_max_position_embeddings"] = length
         rope["beta_fast"] = keys.take("rope.scaling.yarn_beta_fast", 32.0)
         rope["beta_slow"] = keys.take("rope.scaling.yarn_beta_slow", 1.0)
-        if scale := keys.take("rope.scaling.yarn_attn_factor", None):
-            rope["attention_factor"] = scale
+        rope["truncate"] = keys.take(
+            "rope.scaling.yarn_truncate", config["model_type"] != "gpt_oss"
+        )
+        keys.take(
+            "rope.scaling.yarn_attn_factor", None
+        )  # which llama.cpp ignores here too
     return rope
 
 
@@ -156,6 +165,8 @@ def _adapt(keys: _Keys, config: Settings, tensors: Container[str]) -> None:
     if family == "llama" and (experts := keys.take("expert_count", 0)):
         config |= {"model_type": "mixtral", "num_local_experts": experts}
         config["num_experts_per_tok"] = keys.take("expert_used_count")
+    elif family == "llama" and (window := keys.take("attention.sliding_window", 0)):
+        config |= {"model_type": "mistral", "sliding_window": window}
     elif family in ("llama", "qwen3", "qwen3_moe"):
         config["attention_bias"] = "blk.0.attn_q.bias" in tensors
     if config["model_type"] == "llama":
@@ -167,8 +178,6 @@ def _adapt(keys: _Keys, config: Settings, tensors: Container[str]) -> None:
     elif family == "gpt_oss":
         config["intermediate_size"] = keys.take("expert_feed_forward_length")
         keys.expect("rope.freq_base_swa", config["rope_parameters"]["rope_theta"])
-        if config["rope_parameters"]["rope_type"] == "yarn":
-            config["rope_parameters"]["truncate"] = False
         _slide(keys, config, 2)
     elif family.startswith("gemma"):
         _gemma(keys, config, family == "gemma3")
@@ -199,7 +208,8 @@ def config_of(
     _adapt(keys, config, tensors)
     keys.finish()
     for ours, theirs in (("bos", "bos"), ("eos", "eos"), ("pad", "padding")):
-        config[f"{ours}_token_id"] = metadata.get(f"tokenizer.ggml.{theirs}_token_id")
+        token = metadata.get(f"tokenizer.ggml.{theirs}_token_id", -1)
+        config[f"{ours}_token_id"] = token if 0 <= token < vocabulary else None
     return config
 
 

@@ -168,7 +168,8 @@ class GgufCheckpoint:
         config, packed = model.config, set(self.file.quantized_layers())
         share = config.hidden_size // config.num_attention_heads
         self.head_dim = getattr(config, "head_dim", None) or share
-        table, places, state = self._name_table(config.num_hidden_layers), {}, {}
+        table, state = self._name_table(config.num_hidden_layers), {}
+        places: dict[str, str] = {}
         for key, parameter in model.named_parameters():
             if key in model.all_tied_weights_keys:
                 continue

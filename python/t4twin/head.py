@@ -79,7 +79,8 @@ class Head(nn.Module):
 
     def make_dense(self, *args: Any) -> None:
         super().make_dense(*args)
-        become(self, combined("Linear", Head, type(self)))
+        dense: Any = type(self)
+        become(self, combined("Linear", Head, dense))
 
     def forward(self, input: Tensor) -> Tensor:
         w = self.weight

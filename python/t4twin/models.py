@@ -13,8 +13,8 @@ import transformers
 from torch import nn
 from transformers.utils import cached_file, find_adapter_config_file
 
-from .experts import QuantExperts, projections_of
 from .activations import check_weight, set_activations
+from .experts import QuantExperts, projections_of
 from .fusion import fuse
 from .gguf_config import end_tokens
 from .gguf_model import GgufCheckpoint

@@ -30,8 +30,8 @@ class QuantModule(nn.Module):
     dense_class: type
     # While transformers loads a model, it must neither look for our tensors nor unpack them.
     is_loading = False
-    # For an embedding or a head. PEFT's modules_to_save copies one, and loads a dense weight into that.
-    is_dense_when_copied_alone = False
+    # Most checkpoints leave these dense, and PEFT counts on that.
+    is_table_or_head = False
 
     @property
     def is_transposed(self) -> bool:
@@ -80,10 +80,12 @@ class QuantModule(nn.Module):
             self._own_weight()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Module:
+        """A lone table or head becomes dense: modules_to_save loads a dense weight into its copy."""
         is_alone = not memo
         made = memo[id(self)] = object.__new__(type(self))
-        made.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        if is_alone and self.is_dense_when_copied_alone:
+        state: Any = self.__getstate__()
+        made.__setstate__(copy.deepcopy(state, memo))
+        if is_alone and self.is_table_or_head:
             made.make_dense(nn.Parameter(made.weight.data.clone(), False))
         return made
 

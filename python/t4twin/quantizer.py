@@ -336,7 +336,7 @@ class T4Quantizer(HfQuantizer):
             moved = weight.to(self._device_of(key))
             module.weight = weight if moved is weight else nn.Parameter(moved, False)
         if isinstance(head := model.get_output_embeddings(), QuantModule):
-            head.is_dense_when_copied_alone = True
+            head.is_table_or_head = True
         vars(model).update(self.borrowed)
         self._forget()
         return self.adopt(model)

@@ -112,6 +112,7 @@ def _keys(config, architecture):
         "rope.freq_base": float(rope["rope_theta"]),
         "expert_count": experts,
         "expert_used_count": experts and config.num_experts_per_tok,
+        "attention.sliding_window": getattr(config, "sliding_window", None),
         "attn_logit_softcapping": getattr(config, "attn_logit_softcapping", None),
         "final_logit_softcapping": getattr(config, "final_logit_softcapping", None),
     }
@@ -120,8 +121,6 @@ def _keys(config, architecture):
     elif experts:
         size = getattr(config, "moe_intermediate_size", config.intermediate_size)
         keys["expert_feed_forward_length"] = size
-    if architecture in ("gemma2", "gemma3", "gpt-oss"):
-        keys["attention.sliding_window"] = config.sliding_window
     if rope["rope_type"] in ("linear", "yarn"):
         keys["rope.scaling.type"] = rope["rope_type"]
         keys["rope.scaling.factor"] = float(rope["factor"])
@@ -165,6 +164,7 @@ def write(path, model, types=(Type.Q4_0,), keys=None, change=None, **options):
         "tokenizer.ggml.tokens": [f"t{i}" for i in range(config.vocab_size)],
         "tokenizer.ggml.merges": ["t 1"],
         "tokenizer.ggml.bos_token_id": config.bos_token_id,
+        "tokenizer.ggml.padding_token_id": 2**32 - 1,  # as some files say "none"
         "tokenizer.ggml.eos_token_id": config.eos_token_id,
     }
     for key, value in (tokenizer | keys).items():

@@ -44,7 +44,7 @@ FAMILIES = {
         "rope_parameters": LLAMA_3,
         "max_position_embeddings": 2**17,
     },
-    "mistral": {"head_dim": 64},
+    "mistral": {"head_dim": 64, "sliding_window": 8},
     "qwen2": {"rope_parameters": YARN, "max_position_embeddings": 256},
     "qwen3": {"head_dim": 16, "tie_word_embeddings": True},
     "gemma2": GEMMA | {"num_hidden_layers": 2},
@@ -131,7 +131,7 @@ def test_mixed_types_in_parts_are_transformers_own_weights(tmp_path, device):
         torch.manual_seed(0)
         write(tmp_path / f"{name}.gguf", plain, MIXED, **options)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(
-        tmp_path, gguf_file="whole.gguf", dtype=torch.float32
+        tmp_path, gguf_file="whole.gguf", dtype=torch.float32, pad_token_id=None
     )
     ours = load(tmp_path / "m-00002-of-00003.gguf", device, dtype=torch.float32)
     assert len(dense_matrices(ours)) == 3
@@ -332,6 +332,15 @@ def put(name, *shape, kind=Type.F32):
 def test_what_would_load_wrongly_is_refused(tmp_path, options, message):
     write(tmp_path / "m.gguf", small(), **options)
     with pytest.raises(t4twin.InputError, match=message):
+        load(tmp_path / "m.gguf")
+
+
+def test_a_type_that_is_not_read_is_refused_by_name(tmp_path):
+    blocks = {"blk.0.ffn_up.weight": (np.zeros((64, 66), "u1"), Type.IQ2_XXS)}
+    write(
+        tmp_path / "m.gguf", small(hidden_size=256), change=lambda t: t.update(blocks)
+    )
+    with pytest.raises(t4twin.InputError, match="ffn_up.weight: GGUF's IQ2_XXS is not"):
         load(tmp_path / "m.gguf")
 
 
