@@ -3,18 +3,14 @@
 #include "ref/attention/attention.h"
 
 #include <float.h>
+#include <stdlib.h>
 
 #include "base/parallel.h"
 #include "base/util.h"
 #include "ref/arrays.h"
+#include "ref/fast/attention.h"
+#include "ref/fast/fast.h"
 #include "ref/isa/mma.h"
-
-enum {
-    ROWS = 16,
-    KEYS = 16, /* in a step */
-    MOST_COLUMNS = 256,
-    LEAST_UNIT = -126
-};
 
 t4_attention_order t4_ref_attention_order(const t4_attention_args *args)
 {
@@ -28,17 +24,7 @@ t4_attention_order t4_ref_attention_order(const t4_attention_args *args)
                                 (int)t4_min(32, t4_max(1, 128 / tiles)), 0};
 }
 
-static float power_of_two(float exponent)
-{
-    return exponent >= -126 ? t4_f32_from_bits((uint32_t)(fminf(exponent, 127) + 127) << 23) : 0;
-}
-
-static int lift_of(t4_dtype dtype)
-{
-    return dtype == T4_F32 ? 0 : 14;
-}
-
-static float exponential(t4_dtype dtype, float d)
+int t4_ref_attention_coefficients(t4_dtype dtype, const float **coefficients)
 {
     /* The least greatest relative error on [-1/2, 1/2] with a last coefficient of 1: 2.9e-6 and
      * 1.6e-8. */
@@ -51,27 +37,26 @@ static float exponential(t4_dtype dtype, float d)
                                  0x1.ebfbdcp-3f,
                                  0x1.62e43p-1f,
                                  1};
+    *coefficients = dtype == T4_F32 ? wide : narrow;
+    return dtype == T4_F32 ? T4_COUNT(wide) : T4_COUNT(narrow);
+}
+
+static float exponential(t4_dtype dtype, float d)
+{
+    const float *coefficients;
+    int count = t4_ref_attention_coefficients(dtype, &coefficients);
     const float integers = 0x1.8p23f + 127;
     d = d < -127 ? -127 : d;
     float n = (d + integers) - integers, poly = 0;
-    for (size_t i = 0; i < (dtype == T4_F32 ? T4_COUNT(wide) : T4_COUNT(narrow)); i++)
-        poly = fmaf(poly, d - n, dtype == T4_F32 ? wide[i] : narrow[i]);
+    for (int i = 0; i < count; i++)
+        poly = fmaf(poly, d - n, coefficients[i]);
     return poly * (float)(1 << lift_of(dtype)) * power_of_two(n);
 }
-
-/* A row of q, k or v as an operand. */
-typedef struct operand {
-    const float *wide; /* f32 */
-    uint16_t halves[MOST_COLUMNS];
-    float factor;
-    bool is_finite;
-} operand;
 
 static void read_operand(const t4_attention_args *args, const t4_heads *heads, int64_t sequence,
                          int64_t head, int64_t token, operand *row)
 {
-    int64_t first =
-        sequence * heads->batch_stride + head * heads->head_stride + token * heads->token_stride;
+    int64_t first = index_of(heads, sequence, head, token);
     row->factor = 1;
     row->is_finite = true;
     if (args->dtype == T4_F32) {
@@ -93,21 +78,6 @@ static void read_operand(const t4_attention_args *args, const t4_heads *heads, i
         row->halves[i] = fabsf(quotient) < 0x1p-14f ? 0 : t4_f32_to_f16(quotient);
     }
 }
-
-/* Queries that share a KV head. Keys are counted from the start. */
-typedef struct tile {
-    const t4_attention_args *args;
-    t4_arch arch;
-    int64_t sequence, kv_head, start, count;
-    int rows;
-    int64_t query[ROWS], head[ROWS], low[ROWS], high[ROWS];
-    operand q[ROWS];
-} tile;
-
-typedef struct chain {
-    float top, unit, sums[8];
-    float o[MOST_COLUMNS];
-} chain;
 
 /* What a step holds: x, and then p. */
 typedef struct step {
@@ -190,7 +160,6 @@ static void scale_all(float *values, int64_t count, float factor)
 /* Turns one query's x into p: parts 1 to 3 of a step. */
 static void weigh(const t4_attention_args *args, const operand *v, float *x, chain *c)
 {
-
     float largest = -INFINITY;
     for (int key = 0; key < KEYS; key++)
         largest = fmaxf(largest, x[key]);
@@ -221,13 +190,6 @@ static void weigh(const t4_attention_args *args, const operand *v, float *x, cha
     scale_all(x, KEYS, power_of_two(-c->unit));
 }
 
-static bool sees(const tile *t, int row, int64_t key)
-{
-    const uint8_t *mask = t4_host_pointer(t->args->key_mask);
-    return key >= t->low[row] && key < t->high[row] &&
-           (!mask || mask[t->sequence * t->args->key_mask_stride + t->start + key]);
-}
-
 static void take_step(const tile *t, int64_t first_key, chain chains[ROWS])
 {
     const t4_attention_args *args = t->args;
@@ -254,21 +216,25 @@ static void take_step(const tile *t, int64_t first_key, chain chains[ROWS])
         add_narrow_values(t, &s, chains);
 }
 
-static void clear(chain chains[ROWS])
+static void clear(const tile *t, chain chains[ROWS])
 {
-    for (int row = 0; row < ROWS; row++)
-        chains[row] = (chain){.top = -FLT_MAX, .unit = LEAST_UNIT};
+    for (int row = 0; row < t->rows; row++) {
+        chains[row].top = -FLT_MAX;
+        chains[row].unit = LEAST_UNIT;
+        memset(chains[row].sums, 0, sizeof chains[row].sums);
+        memset(chains[row].o, 0, (size_t)t->args->head_size * sizeof *chains[row].o);
+    }
 }
 
 /* A finished chain has its l in sums[0]. */
 static void run_chain(const tile *t, int64_t first_step, int64_t end_step, chain chains[ROWS])
 {
-
-    clear(chains);
+    clear(t, chains);
     /* A step that none of these queries sees changes nothing. */
     for (int64_t i = t4_max(first_step, t->low[0] / KEYS);
          i < end_step && i * KEYS < t->high[t->rows - 1]; i++)
-        take_step(t, i * KEYS, chains);
+        if (!t->fast || !t4_fast_take_step(t, i * KEYS, chains))
+            take_step(t, i * KEYS, chains);
     for (int row = 0; row < t->rows; row++)
         for (int apart = 1; apart < 8; apart *= 2)
             for (int i = 0; i < 8; i += 2 * apart)
@@ -370,9 +336,9 @@ static uint32_t attend(const tile *t)
         steps = splits * order.chain_steps;
     }
     chain total[ROWS], split[ROWS], next[ROWS];
-    clear(total);
+    clear(t, total);
     for (int64_t i = 0, chains = splits * order.ways; i < chains;) {
-        clear(split);
+        clear(t, split);
         for (int way = 0; way < order.ways; way++, i++) {
             run_chain(t, first + i * steps / chains, first + (i + 1) * steps / chains, next);
             for (int row = 0; row < t->rows; row++)
@@ -392,15 +358,20 @@ void t4_ref_attention(const t4_attention_args *args, t4_arch arch)
     int64_t tiles = t4_ceil_div(args->queries * (args->heads / args->kv_heads), ROWS);
     int64_t items = args->batch * args->kv_heads * tiles;
     uint32_t flags = 0;
-    T4_PARALLEL(reduction(| : flags) if (items > 1 && items * args->keys > 256))
+    const t4_fast_loops *loops = t4_fast_choose();
+    T4_PARALLEL(reduction(| : flags) if (items > 1 && items * args->keys > 1024))
     {
+        t4_fast_keys *fast = loops ? malloc(sizeof *fast) : NULL;
 #pragma omp for schedule(dynamic)
         for (int64_t item = 0; item < items; item++) {
             tile t = {args, arch, item / tiles / args->kv_heads,
-                      .kv_head = item / tiles % args->kv_heads};
+                      .kv_head = item / tiles % args->kv_heads, .fast = fast};
             place_rows(&t, item % tiles * ROWS);
+            if (fast)
+                t4_fast_begin_tile(loops, &t);
             flags |= attend(&t);
         }
+        free(fast);
     }
     t4_ref_raise(args->flags, flags);
 }

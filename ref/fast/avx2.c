@@ -48,6 +48,11 @@ INLINE void store_f16(uint16_t *halves, floats values)
     _mm_storeu_si128((void *)halves, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
+INLINE floats rounded_to_f16(floats values)
+{
+    return _mm256_cvtph_ps(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
 INLINE floats look_up(const float table[16], ints codes)
 {
     return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(table), (__m256i)codes),

@@ -57,6 +57,11 @@ INLINE void store_f16(uint16_t *halves, floats values)
                         _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
 }
 
+INLINE floats rounded_to_f16(floats values)
+{
+    return _mm512_cvtph_ps(_mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
+}
+
 INLINE floats look_up(const float table[16], ints codes)
 {
     return _mm512_permutexvar_ps((__m512i)codes, load(table));

@@ -58,6 +58,8 @@ typedef struct t4_fast_loops {
     /* As `transpose`, from f16, with column c at places[c]. Returns whether all are finite. */
     bool (*arrange)(const uint16_t *rows, int64_t stride, const uint8_t *places,
                     t4_fast_weights *to);
+    /* The same from [column][output], for so many finite columns. */
+    void (*spread)(const uint16_t *columns, int64_t stride, int count, t4_fast_weights *to);
     /* Takes the step's first `columns` into each row's sums, eight to an instruction. Operands
      * must be finite, and no sum but 0 below 2^-96. */
     void (*mma)(t4_mma_rules rules, const t4_fast_weights *w, int columns, const t4_fast_input *x,
@@ -70,6 +72,12 @@ typedef struct t4_fast_loops {
     void (*finish)(float *line, const float *factors, float factor, const float *biases);
     /* Rounds a line to a type. Returns false if a value might raise a flag; `to` is then junk. */
     bool (*store_line)(const float *line, t4_dtype dtype, void *to);
+
+    /* to = fma(from, factor, to) */
+    void (*add_multiple)(float *to, const float *from, float factor, int64_t count);
+    /* In place, on T4_FAST_LANES values: attention's exp2(x - top); and rounding. */
+    void (*exponentials)(float *x, float top, const float *coefficients, int count, float lift);
+    void (*round_to_f16)(float *values);
 } t4_fast_loops;
 
 extern const t4_fast_loops t4_portable_loops, t4_avx2_loops, t4_avx512_loops;

@@ -62,6 +62,13 @@ INLINE void store_f16(uint16_t *halves, floats values)
         halves[i] = (uint16_t)bits[i];
 }
 
+INLINE floats rounded_to_f16(floats values)
+{
+    uint16_t halves[2 * LANES] = {0};
+    store_f16(halves, values);
+    return widen_f16((shorts)load(halves), 0);
+}
+
 INLINE floats look_up(const float table[16], ints codes)
 {
     return (floats){table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]]};

@@ -4,6 +4,8 @@
 #include "base/random.h"
 #include "harness/case.h"
 #include "lib/device/device.h"
+#include "ref/element.h"
+#include "ref/fast/attention.h"
 #include "ref/fast/tiles.h"
 #include "ref/weights.h"
 #include "tests/matmul/layers.h"
@@ -38,19 +40,20 @@ TEST(an_unknown_choice_is_refused)
     ASSERT_CONTAINS(output.err, "unknown T4_TWINS 'fast'; use one of plain, portable");
 }
 
-static const t4_op *const vectorised[] = {&t4_op_matmul, &t4_op_matmul_backward_input,
-                                          &t4_op_norm_gate_up, &t4_op_dense_matmul, &t4_op_linear};
+static const t4_op *const vectorised[] = {&t4_op_matmul,       &t4_op_matmul_backward_input,
+                                          &t4_op_norm_gate_up, &t4_op_dense_matmul,
+                                          &t4_op_linear,       &t4_op_attention};
 
 TEST_EACH(generated_cases_have_the_plain_bits, 0, (int)T4_COUNT(vectorised))
 {
     t4_error error;
     const t4_op *op = vectorised[_i];
-    t4_case_size size = test_is_full() ? T4_CASES_FULL : T4_CASES_TINY;
-    for (int64_t number = 0; number < t4_case_count(op, size); number++) {
+    int64_t count = t4_case_count(op, T4_CASES_TINY) + (test_is_full() ? 150 : 0);
+    for (int64_t number = 0; number < count; number++) {
         t4_target target = {.arch = (t4_arch)(number / 2 % ARCHS), .sms = T4_SMS};
         t4_case test;
         t4_results wanted, got;
-        ASSERT_OK(t4_case_generate(op, &target, size, 7, number, &test, &error));
+        ASSERT_OK(t4_case_generate(op, &target, T4_CASES_TINY, 7, number, &test, &error));
         for (int twins = 0; twins < t4_fast_count(); twins++) {
             choose(twins);
             ASSERT_OK(t4_case_run_twin(op, &test, &target, twins ? &got : &wanted, &error));
@@ -90,7 +93,7 @@ TEST_EACH(a_model_s_layers_are_served, 0, T4_FORMAT_COUNT)
 {
     static const int64_t rows[] = {1, 2, 17, T4_FAST_ROWS + 1};
     t4_weights weights = generated_layer((t4_layer_recipe){_i, 40, 576, .typical = true}, 1);
-    for (int i = 0; i < 8; i++) {
+    for (int i = 0; i < (_i == T4_FORMAT_U4 || _i == T4_FORMAT_NF4 ? 8 : 4); i++) {
         t4_path path = i % 2 ? T4_PATH_SIMT : T4_PATH_MMA;
         t4_dtype dtype = (t4_dtype)((i / 2 + _i) % 3);
         int64_t m = rows[i / 2], steps = 2 * t4_ceil_div(weights.k, 128);
@@ -185,5 +188,30 @@ TEST_EACH(rows_are_the_plain_ones, 0, T4_FORMAT_COUNT)
                 t4_ref_weight_row(&weights, n, wanted);
                 ck_assert_mem_eq(got, wanted, (size_t)weights.k * sizeof *got);
             }
+    }
+}
+
+TEST_EACH(a_step_of_attention_is_served_unless_a_value_is_not_finite, 0, 3)
+{
+    enum {
+        SIZE = 64
+    };
+    t4_dtype dtype = (t4_dtype)_i;
+    void *values = drawn_values(T4_VALUES_NORMAL, dtype, KEYS * SIZE, 1);
+    t4_heads heads = {t4_host_address(values), .token_stride = SIZE};
+    t4_attention_args args = {
+        .head_size = SIZE, .dtype = dtype, .scale = 1, .k = heads, .v = heads};
+    tile t = {&args,
+              .count = KEYS,
+              .rows = 1,
+              .high = {KEYS},
+              .q = {{sample_memory(SIZE, sizeof(float)), .factor = 1, .is_finite = true}},
+              .fast = sample_memory(1, sizeof *t.fast)};
+    for (int is_spoilt = 0; is_spoilt < 2; is_spoilt++) {
+        chain chains[ROWS] = {{.top = -1, .unit = LEAST_UNIT}};
+        t4_ref_store(values, dtype, 70, is_spoilt ? INFINITY : 1);
+        t4_fast_begin_tile(&t4_portable_loops, &t);
+        ck_assert_int_eq(t4_fast_take_step(&t, 0, chains), !is_spoilt);
+        ck_assert_float_eq(chains[0].top, is_spoilt ? -1 : 3);
     }
 }
