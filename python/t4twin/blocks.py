@@ -13,7 +13,7 @@ from .native import library
 from .notices import left_to_pytorch
 from .projections import can_share, project, project_and_add, project_each
 from .quantized import DTYPES
-from .step import StepCache
+from .step import StepCache, release_past
 
 FUSED_ROWS = library.T4_NORM_GATE_UP_MAX_M
 # By class, whether an activation is GELU's tanh form, or else SiLU.
@@ -160,6 +160,7 @@ class Attention(nn.Module):
             q, k = ops.quick.rope(q, k, cos, sin, False, *norms)
             if cache is not None:
                 k, v = cache.update(k, v, self.layer_idx)
+                release_past(cache, self.layer_idx, k.shape[2])
         dropout = self.attention_dropout if self.training else 0.0
         y, weights = attention.attention_forward(
             self, q, k, v, mask, dropout=dropout, scaling=self.scaling, **kwargs

@@ -4,13 +4,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.cache_utils import DynamicSlidingWindowLayer
 
-from .masks import Mask, aligned
+from .masks import PERIOD, Mask, aligned
 
 
 def _has_views(buffer: Tensor) -> bool:
     """Beside the buffer itself, and the object that is asked."""
     return bool(torch._C._storage_Use_Count(buffer.untyped_storage()._cdata) > 2)
+
+
+def release_past(cache: Any, index: int, keys: int) -> None:
+    """A sliding layer keeps its window as a view of all these keys, and so would hold a whole prompt."""
+    layer = cache.layers[index]
+    if type(layer) is DynamicSlidingWindowLayer and keys > layer.keys.shape[2] + PERIOD:
+        layer.keys, layer.values = layer.keys.clone(), layer.values.clone()
 
 
 class StepCache:
