@@ -12,7 +12,9 @@ enum {
     FOURFOLD = 4,  /* the MLP is four times as wide, unless the config says */
     POSITIONS = 8, /* learned */
     MULTI_QUERY = 16,
-    EXPERTS = 32
+    EXPERTS = 32,
+    SLIDES = 64, /* every layer does, if the config has a window */
+    OURS = 128   /* the Python package runs all of it */
 };
 
 /* The architectures whose sizes give their parameters, with the defaults of transformers' class for
@@ -21,30 +23,40 @@ typedef struct family {
     const char *types;
     int traits;
     int64_t kv_heads, head_dim;
+    int64_t period; /* of its layers, of which all but the last slide */
+    int64_t heads, vocab;
 } family;
 
 static const family families[] = {
-    {" llama phi3 olmo olmo2 olmo3 granite ", 0, 0, 0},
-    {" mistral ministral qwen2_vl qwen2_vl_text qwen2_5_vl qwen2_5_vl_text ", 0, 8, 0},
-    {" ministral3 ", 0, 8, 128},
-    {" qwen2 stablelm exaone4 ", 0, 32, 0},
-    {" qwen3 qwen3_vl_text ", 0, 32, 128},
-    {" glm glm4 ", 0, 2, 128},
-    {" cohere cohere2 ", TIED, 0, 0},
-    {" smollm3 ", TIED, 4, 0},
-    {" gemma ", TIED, 16, 256},
-    {" gemma2 gemma3_text ", TIED, 4, 256},
-    {" olmoe granitemoe ", EXPERTS, 0, 0},
-    {" mixtral phimoe ", EXPERTS, 8, 0},
-    {" qwen3_moe ", EXPERTS, 4, 0},
-    {" phi gpt_neox nemotron ", UNGATED, 0, 0},
-    {" starcoder2 ", UNGATED | TIED, 2, 0},
-    {" opt ", UNGATED | TIED | POSITIONS, 0, 0},
-    {" gptj ", UNGATED | FOURFOLD, 0, 0},
-    {" bloom ", UNGATED | FOURFOLD | TIED, 0, 0},
-    {" falcon ", UNGATED | FOURFOLD | TIED | MULTI_QUERY, 0, 0},
-    {" gpt2 ", UNGATED | FOURFOLD | TIED | POSITIONS, 0, 0},
-    {" gpt_bigcode ", UNGATED | FOURFOLD | TIED | POSITIONS | MULTI_QUERY, 0, 0},
+    {" llama ", .traits = OURS},
+    {" olmo olmo2 olmo3 granite ", .traits = 0},
+    {" phi3 ", .traits = SLIDES},
+    {" mistral ", OURS | SLIDES, .kv_heads = 8},
+    {" ministral qwen2_vl qwen2_vl_text qwen2_5_vl qwen2_5_vl_text ", .kv_heads = 8},
+    {" ministral3 ", 0, 8, .head_dim = 128},
+    {" qwen2 ", OURS, .kv_heads = 32},
+    {" stablelm exaone4 ", .kv_heads = 32},
+    {" qwen3 ", OURS, 32, .head_dim = 128},
+    {" qwen3_vl_text ", 0, 32, .head_dim = 128},
+    {" glm glm4 ", 0, 2, .head_dim = 128},
+    {" cohere cohere2 ", .traits = TIED},
+    {" smollm3 ", TIED, .kv_heads = 4},
+    {" gemma ", TIED, 16, .head_dim = 256},
+    {" gemma2 ", TIED, 4, 256, .period = 2},
+    {" gemma3_text ", OURS | TIED, 4, 256, 6, 8, 262208},
+    {" olmoe granitemoe ", .traits = EXPERTS},
+    {" mixtral ", OURS | EXPERTS | SLIDES, .kv_heads = 8},
+    {" phimoe ", EXPERTS | SLIDES, .kv_heads = 8},
+    {" qwen3_moe ", OURS | EXPERTS, .kv_heads = 4},
+    {" gpt_oss ", OURS | EXPERTS, 8, 64, .period = 2},
+    {" phi gpt_neox nemotron ", .traits = UNGATED},
+    {" starcoder2 ", UNGATED | TIED | SLIDES, .kv_heads = 2},
+    {" opt ", .traits = UNGATED | TIED | POSITIONS},
+    {" gptj ", .traits = UNGATED | FOURFOLD},
+    {" bloom ", .traits = UNGATED | FOURFOLD | TIED},
+    {" falcon ", .traits = UNGATED | FOURFOLD | TIED | MULTI_QUERY},
+    {" gpt2 ", .traits = UNGATED | FOURFOLD | TIED | POSITIONS},
+    {" gpt_bigcode ", .traits = UNGATED | FOURFOLD | TIED | POSITIONS | MULTI_QUERY},
 };
 
 /* NULL if it is unknown. OPT's narrow embeddings make another architecture. */
@@ -126,6 +138,7 @@ static t4_status read_flag(const json_t *root, const json_t *config, const char 
 static t4_status read_heads(const json_t *config, const family *kind, t4_llm *llm, t4_error *error)
 {
     bool multi_query = kind->traits & MULTI_QUERY;
+    llm->heads = kind->heads;
     T4_TRY(read_size(config, "num_attention_heads n_head", &llm->heads, error));
     T4_TRY(read_flag(config, config, "multi_query", &multi_query, error));
     llm->kv_heads = kind->kv_heads && !json_object_get(config, "num_key_value_heads")
@@ -156,17 +169,52 @@ static t4_status read_mlp(const json_t *config, const family *kind, t4_llm *llm,
     return read_size(config, "moe_intermediate_size", &llm->ffn, error);
 }
 
+/* A layer that is not known to slide counts as seeing the whole context. */
+static t4_status read_window(const json_t *config, const family *kind, t4_llm *llm, t4_error *error)
+{
+    if (!t4_config_is_set(json_object_get(config, "sliding_window")) ||
+        json_is_false(json_object_get(config, "use_sliding_window")))
+        return T4_OK;
+    T4_TRY(read_size(config, "sliding_window", &llm->window, error));
+    const json_t *types = json_object_get(config, "layer_types");
+    int64_t period = kind->period;
+    if (period)
+        t4_json_whole(json_object_get(config, "sliding_window_pattern"), 1, INT32_MAX, &period);
+    if (!json_is_array(types))
+        llm->sliding_layers = period                  ? llm->layers - llm->layers / period
+                              : kind->traits & SLIDES ? llm->layers
+                                                      : 0;
+    for (size_t i = 0; i < json_array_size(types); i++) {
+        const char *type = json_string_value(json_array_get(types, i));
+        llm->sliding_layers += type && strcmp(type, "sliding_attention") == 0;
+    }
+    return T4_OK;
+}
+
+/* transformers loads a model in its config's type, and if there is none, in its tensors'. */
+static void read_float_type(const json_t *root, const json_t *config, t4_llm *llm)
+{
+    const char *stated[] = {t4_json_text(root, "dtype"), t4_json_text(root, "torch_dtype"),
+                            t4_json_text(config, "dtype"), t4_json_text(config, "torch_dtype")};
+    for (size_t i = 0; i < T4_COUNT(stated) && !llm->float_bytes; i++)
+        if (*stated[i])
+            llm->float_bytes = t4_ends_with(stated[i], "float32") ? 4 : 2;
+}
+
 static t4_status read_sizes(const json_t *root, const json_t *config, const family *kind,
                             t4_llm *llm, t4_error *error)
 {
     T4_TRY(read_size(config, "num_hidden_layers n_layer", &llm->layers, error));
     T4_TRY(read_size(config, "hidden_size n_embd n_embed", &llm->hidden, error));
     T4_TRY(read_heads(config, kind, llm, error));
+    llm->vocab = kind->vocab;
     T4_TRY(read_size(json_object_get(config, "vocab_size") ? config : root, "vocab_size",
                      &llm->vocab, error));
     if (kind->traits & POSITIONS)
         T4_TRY(read_size(config, "max_position_embeddings n_positions", &llm->positions, error));
     T4_TRY(read_mlp(config, kind, llm, error));
+    T4_TRY(read_window(config, kind, llm, error));
+    read_float_type(root, config, llm);
     llm->tied = kind->traits & TIED;
     T4_TRY(read_flag(root, config, "tie_word_embeddings", &llm->tied, error));
     return t4_llm_check(llm, error);
@@ -175,10 +223,11 @@ static t4_status read_sizes(const json_t *root, const json_t *config, const fami
 typedef struct source {
     json_t *root;
     t4_config sides[T4_SIDE_CONFIGS];
-    const char *weights; /* the folder, if it has any */
+    const char *weights;       /* the folder or the GGUF file, if there are any */
+    t4_checkpoint *checkpoint; /* once they are open */
 } source;
 
-static t4_status read_model(const source *from, t4_llm *llm, t4_error *error)
+static t4_status read_model(source *from, t4_llm *llm, t4_error *error)
 {
     const json_t *root = from->root, *text = json_object_get(root, "text_config"),
                  *config = json_is_object(text) ? text : root;
@@ -193,17 +242,19 @@ static t4_status read_model(const source *from, t4_llm *llm, t4_error *error)
     if (status != T4_OK && config != root)
         t4_error_prefix(error, "in text_config");
     T4_TRY(status);
-    char padded[64];
-    snprintf(padded, sizeof padded, " %.60s ", type);
-    llm->is_foreign = *type && !strstr(" llama mistral qwen2 qwen3 gemma3 gemma3_text ", padded);
+    llm->is_foreign = *type && !(kind && kind->traits & OURS);
     bool has_other_parts = config != root || json_object_get(root, "vision_config"),
-         is_quantised = t4_config_is_set(t4_settings_section(root)) || from->sides[0].object ||
-                        from->sides[1].object;
-    if (!from->weights || (kind && !has_other_parts && !is_quantised)) {
+         is_quantised = t4_config_is_set(t4_settings_section(root));
+    for (int i = 0; i < T4_SIDE_CONFIGS; i++)
+        is_quantised = is_quantised || from->sides[i].object;
+    if (!from->weights ||
+        (kind && !has_other_parts && !is_quantised && llm->float_bytes && !from->checkpoint)) {
         llm->is_text_part = has_other_parts;
         return is_quantised ? t4_llm_read_format(root, from->sides, llm, error) : T4_OK;
     }
-    T4_TRY(t4_llm_count_tensors(from->weights, llm, error));
+    if (!from->checkpoint)
+        T4_TRY(t4_checkpoint_open(from->weights, &from->checkpoint, error));
+    T4_TRY(t4_llm_count_tensors(from->checkpoint, kind, llm, error));
     llm->is_irregular =
         !kind && fabs(llm->counted.matrices / t4_llm_weights_by_sizes(llm).matrices - 1) > 0.02;
     return T4_OK;
@@ -223,15 +274,29 @@ static t4_status read_folder(const char *folder, source *from, t4_error *error)
     return t4_json_read(config.text, &from->root, error);
 }
 
+/* The package runs it in bf16, whatever type its plain tensors have. */
+static t4_status read_gguf(const char *path, source *from, t4_llm *llm, t4_error *error)
+{
+    from->weights = path;
+    llm->float_bytes = 2;
+    T4_TRY(t4_checkpoint_open(path, &from->checkpoint, error));
+    t4_status status = t4_gguf_config(from->checkpoint, &from->root, error);
+    if (status != T4_OK)
+        t4_error_prefix(error, "%s", path);
+    return status;
+}
+
 t4_status t4_llm_read(const char *path, t4_llm *llm, t4_error *error)
 {
     source from = {0};
     *llm = (t4_llm){0};
     t4_escape(llm->name, sizeof llm->name, path);
-    t4_status status = t4_is_folder(path) ? read_folder(path, &from, error)
-                                          : t4_json_read(path, &from.root, error);
+    t4_status status = t4_is_folder(path)            ? read_folder(path, &from, error)
+                       : t4_ends_with(path, ".gguf") ? read_gguf(path, &from, llm, error)
+                                                     : t4_json_read(path, &from.root, error);
     if (status == T4_OK && (status = read_model(&from, llm, error)) != T4_OK)
         t4_error_prefix(error, "%s", path);
+    t4_checkpoint_close(from.checkpoint);
     json_decref(from.root);
     for (int i = 0; i < T4_SIDE_CONFIGS; i++)
         json_decref(from.sides[i].object);

@@ -8,6 +8,9 @@
 #include "lib/check.h"
 #include "predict/model.h"
 
+#define GEMMA 1, 1, true, .gated = true
+#define SLIDES(layers, tokens) .sliding_layers = (layers), .window = (tokens)
+
 /* clang-format off */
 static const t4_llm presets[] = {
     {"smollm2-135m",   30, 576,  9,  3,  64,  1536,  49152,  1, 1, true,  .gated = true},
@@ -17,11 +20,20 @@ static const t4_llm presets[] = {
     {"llama-3-8b",     32, 4096, 32, 8,  128, 14336, 128256, 1, 1, false, .gated = true},
     {"llama-3-70b",    80, 8192, 64, 8,  128, 28672, 128256, 1, 1, false, .gated = true},
     {"mistral-7b",     32, 4096, 32, 8,  128, 14336, 32768,  1, 1, false, .gated = true},
-    {"mixtral-8x7b",   32, 4096, 32, 8,  128, 14336, 32000,  8, 2, false, .gated = true, .is_foreign = true},
+    {"mixtral-8x7b",   32, 4096, 32, 8,  128, 14336, 32000,  8, 2, false, .gated = true},
     {"qwen2.5-3b",     36, 2048, 16, 2,  128, 11008, 151936, 1, 1, true,  .gated = true},
     {"qwen2.5-7b",     28, 3584, 28, 4,  128, 18944, 152064, 1, 1, false, .gated = true},
+    {"qwen3-8b",       36, 4096, 32, 8,  128, 12288, 151936, 1, 1, false, .gated = true},
     {"qwen3-14b",      40, 5120, 40, 8,  128, 17408, 151936, 1, 1, false, .gated = true},
-    {"gemma-2-9b",     42, 3584, 16, 8,  256, 14336, 256000, 1, 1, true,  .gated = true, .is_foreign = true},
+    {"qwen3-30b-a3b",  48, 2048, 32, 4,  128, 768,   151936, 128, 8, false, .gated = true},
+    {"gpt-oss-20b",    24, 2880, 64, 8,  64,  2880,  201088, 32, 4, false, .gated = true, SLIDES(12, 128),
+     .format = "mxfp4", .attention_format = "f16"},
+    {"gemma-2-9b",     42, 3584, 16, 8,  256, 14336, 256000, GEMMA, SLIDES(21, 4096), .is_foreign = true},
+    {"gemma-3-270m",   18, 640,  4,  1,  256, 2048,  262144, GEMMA, SLIDES(15, 512)},
+    {"gemma-3-1b",     26, 1152, 4,  1,  256, 6912,  262144, GEMMA, SLIDES(22, 512)},
+    {"gemma-3-4b",     34, 2560, 8,  4,  256, 10240, 262208, GEMMA, SLIDES(29, 1024), .is_text_part = true},
+    {"gemma-3-12b",    48, 3840, 16, 8,  256, 15360, 262208, GEMMA, SLIDES(40, 1024), .is_text_part = true},
+    {"gemma-3-27b",    62, 5376, 32, 16, 128, 21504, 262208, GEMMA, SLIDES(52, 1024), .is_text_part = true},
 };
 /* clang-format on */
 
@@ -47,6 +59,10 @@ t4_status t4_llm_check(const t4_llm *llm, t4_error *error)
     T4_TRY(t4_check_range("the heads' width", llm->heads * llm->head_dim, 1, T4_MODEL_MAX_SIZE,
                           error));
     T4_TRY(t4_check_range("the number of key-value heads", llm->kv_heads, 1, llm->heads, error));
+    T4_TRY(
+        t4_check_range("the number of sliding layers", llm->sliding_layers, 0, llm->layers, error));
+    T4_TRY(t4_check_range("the window", llm->window, llm->sliding_layers > 0, T4_MODEL_MAX_SIZE,
+                          error));
     return t4_check_range("the experts a token", llm->active_experts, 1, llm->experts, error);
 }
 
@@ -87,13 +103,35 @@ double t4_llm_parameters(const t4_llm *llm)
 
 const char *t4_llm_format(const t4_llm *llm, const char *chosen)
 {
-    return chosen ? chosen : *llm->format ? llm->format : "f16";
+    return chosen ? chosen : *llm->format ? llm->format : llm->float_bytes == 4 ? "f32" : "f16";
+}
+
+void t4_llm_cast(t4_llm *llm, t4_dtype dtype)
+{
+    T4_DEFAULT_ENVIRONMENT();
+    int bytes = dtype == T4_F32 ? 4 : 2, growth = bytes - (llm->float_bytes == 4 ? 4 : 2);
+    llm->float_bytes = bytes;
+    if (llm->counted.matrices > 0) {
+        llm->weight_bytes += growth * llm->in_floats.matrices / llm->counted.matrices;
+        llm->table_bytes += growth * llm->in_floats.tables / llm->counted.tables;
+    }
+}
+
+bool t4_llm_is_own(const t4_llm *llm, const char *chosen)
+{
+    return !chosen || strcmp(chosen, llm->format) == 0;
+}
+
+const char *t4_llm_attention_format(const t4_llm *llm, const char *chosen)
+{
+    return t4_llm_is_own(llm, chosen) && *llm->attention_format ? llm->attention_format
+                                                                : t4_llm_format(llm, chosen);
 }
 
 t4_status t4_llm_load(const char *name, t4_llm *llm, t4_error *error)
 {
     T4_DEFAULT_ENVIRONMENT();
-    char names[T4_MODEL_TEXT] = "";
+    char names[2 * T4_MODEL_TEXT] = "";
     for (size_t i = 0, used = 0; i < T4_COUNT(presets) && !t4_path_exists(name); i++) {
         *llm = presets[i];
         if (strcasecmp(name, llm->name) == 0)

@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "io/checkpoint/settings.h"
 #include "t4twin/attention.h"
+#include "t4twin/checkpoint.h"
 #include "t4twin/model.h"
 #include "t4twin/weights.h"
 
@@ -83,12 +84,27 @@ t4_status t4_llm_check(const t4_llm *llm, t4_error *error);
 t4_status t4_weights_parse(const char *name, const char **kernel_format, double *bytes,
                            t4_error *error);
 
+/* Those of a matrix once it is packed. */
+double t4_padded_weights(int64_t n, int64_t k);
+
+/* Whether a name of t4_vram_options.weights is a format's, and not a float type's. */
+bool t4_weights_are_quantised(const char *name);
+
+/* Whether that name, or NULL, leaves the model as its checkpoint has it. */
+bool t4_llm_is_own(const t4_llm *llm, const char *chosen);
+
+/* The format of q, k, v and o under that choice. */
+const char *t4_llm_attention_format(const t4_llm *llm, const char *chosen);
+
 /* What the sizes give; and that, unless the tensors were counted. */
 t4_llm_weights t4_llm_weights_by_sizes(const t4_llm *llm);
 t4_llm_weights t4_llm_weights_of(const t4_llm *llm);
 
-/* A config.json, or its folder. */
+/* A GGUF file, a config.json, or its folder. */
 t4_status t4_llm_read(const char *path, t4_llm *llm, t4_error *error);
+
+/* `*config` is for the caller to release, whatever the outcome. */
+t4_status t4_gguf_config(const t4_checkpoint *file, json_t **config, t4_error *error);
 
 /* Whether a config's value is anything but absent, null, false, zero or empty. */
 bool t4_config_is_set(const json_t *value);
@@ -96,7 +112,8 @@ bool t4_config_is_set(const json_t *value);
 /* Each says how the weights are stored, to a model that has its sizes. */
 t4_status t4_llm_read_format(const json_t *config, const t4_config sides[T4_SIDE_CONFIGS],
                              t4_llm *llm, t4_error *error);
-t4_status t4_llm_count_tensors(const char *folder, t4_llm *llm, t4_error *error);
+t4_status t4_llm_count_tensors(const t4_checkpoint *checkpoint, bool is_known, t4_llm *llm,
+                               t4_error *error);
 
 #define T4_NEEDS_TENSORS "; give the folder with its .safetensors files, whose headers tell"
 

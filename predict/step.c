@@ -33,11 +33,24 @@ static t4_status add_call(const t4_machine *machine, t4_model_call call, double 
     return T4_OK;
 }
 
-static t4_work attention(const t4_machine *machine, const t4_llm *llm, const t4_llm_step *step)
+/* The keys that a query of the last position sees. */
+static int64_t keys_seen(const t4_llm *llm, const t4_llm_step *step, bool slides)
 {
-    double cached = (double)(step->batch * step->context),
+    return slides ? t4_min(step->context, llm->window) : step->context;
+}
+
+static double layers_that(const t4_llm *llm, bool slide)
+{
+    return (double)(slide ? llm->sliding_layers : llm->layers - llm->sliding_layers);
+}
+
+static t4_work attention(const t4_machine *machine, const t4_llm *llm, const t4_llm_step *step,
+                         bool slides)
+{
+    double context = (double)step->context, keys = (double)keys_seen(llm, step, slides),
            share = fmin(1, machine->constants[T4_KV_SHARE]);
-    double pairs = cached * (step->prefill ? (double)step->context / 2 : 1);
+    double cached = (double)step->batch * (step->prefill ? context : keys),
+           pairs = (double)step->batch * keys * (step->prefill ? context - keys / 2 : 1);
     double flops = 4 * pairs * (double)(llm->heads * llm->head_dim),
            bytes = 4 * cached * (double)(llm->kv_heads * llm->head_dim);
     return (t4_work){bytes,
@@ -49,29 +62,53 @@ static t4_work attention(const t4_machine *machine, const t4_llm *llm, const t4_
                      .read_loss = 1 - share};
 }
 
+/* Tokens choose their experts evenly and independently. */
+static double experts_used(const t4_llm *llm, int64_t tokens)
+{
+    double experts = (double)llm->experts;
+    return experts * (1 - pow(1 - (double)llm->active_experts / experts, (double)tokens));
+}
+
+/* What the kernels of each part of a model take: a format, or a float type. */
+typedef struct formats {
+    const char *attention, *mlp, *head;
+} formats;
+
+static t4_model_call library_product(const char *format, int64_t m, int64_t n, int64_t k)
+{
+    return (t4_model_call){t4_weights_are_quantised(format) ? "matmul" : "gemm", format, m, n, k};
+}
+
+static t4_model_call our_product(const char *format, int64_t m, int64_t n, int64_t k)
+{
+    return t4_weights_are_quantised(format)
+               ? (t4_model_call){"matmul", format, m, n, k}
+               : (t4_model_call){"dense_matmul", "forward_f16", m, n, k};
+}
+
 /* Attention and the small kernels are as llama.cpp's. */
 static t4_status add_other_step(const t4_machine *machine, const t4_llm *llm,
-                                const t4_llm_step *step, const char *format, tally *all,
+                                const t4_llm_step *step, const formats *held, tally *all,
                                 t4_error *error)
 {
     int64_t tokens = step->batch * (step->prefill ? step->context : 1);
     const double *c = machine->constants;
-    double layers = (double)llm->layers, experts = (double)llm->experts;
-    /* Tokens choose their experts evenly and independently. */
-    double experts_used =
-        experts * (1 - pow(1 - (double)llm->active_experts / experts, (double)tokens));
-    int64_t expert_tokens = llround((double)(tokens * llm->active_experts) / experts_used);
+    double layers = (double)llm->layers, used = experts_used(llm, tokens);
+    int64_t expert_tokens = llround((double)(tokens * llm->active_experts) / used);
     t4_projection matrices[T4_PROJECTIONS];
     for (int i = t4_llm_projections(llm, matrices); i-- > 0;) {
         bool routed = matrices[i].is_expert;
-        t4_model_call call = {strcmp(format, "f16") != 0 ? "matmul" : "gemm", format,
-                              routed ? expert_tokens : tokens, matrices[i].n, matrices[i].k};
-        T4_TRY(add_call(machine, call, layers * (routed ? experts_used : 1), all, error));
+        t4_model_call call =
+            library_product(routed ? held->mlp : held->attention, routed ? expert_tokens : tokens,
+                            matrices[i].n, matrices[i].k);
+        T4_TRY(add_call(machine, call, layers * (routed ? used : 1), all, error));
     }
-    T4_TRY(add_call(machine, (t4_model_call){"gemm", "f16", step->batch, llm->vocab, llm->hidden},
-                    1, all, error));
-    t4_work attend = attention(machine, llm, step);
-    add(all, t4_time_work(machine, &attend), layers);
+    T4_TRY(add_call(machine, library_product(held->head, step->batch, llm->vocab, llm->hidden), 1,
+                    all, error));
+    for (int slides = 0; slides <= (llm->sliding_layers > 0); slides++) {
+        t4_work attend = attention(machine, llm, step, slides);
+        add(all, t4_time_work(machine, &attend), layers_that(llm, slides));
+    }
     double moved = c[T4_ACTIVATION_PASSES] * (double)tokens *
                    (double)(llm->hidden + llm->ffn * llm->active_experts);
     t4_work small = {moved, moved, .fill = 1,
@@ -80,48 +117,118 @@ static t4_status add_other_step(const t4_machine *machine, const t4_llm *llm,
     return T4_OK;
 }
 
-/* The launches of python/t4twin/blocks.py, for a Llama in f16. */
-static t4_status add_our_step(const t4_machine *machine, const t4_llm *llm, const t4_llm_step *step,
-                              const char *format, tally *all, t4_error *error)
+typedef struct launches {
+    t4_model_call call;
+    double times; /* in a layer */
+} launches;
+
+static t4_status add_layers(const t4_machine *machine, const t4_llm *llm, const launches *list,
+                            size_t count, tally *all, t4_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        if (list[i].times > 0)
+            T4_TRY(
+                add_call(machine, list[i].call, (double)llm->layers * list[i].times, all, error));
+    return T4_OK;
+}
+
+/* A pass that reads so many f16 twice, and writes them once. */
+static t4_model_call pass_over(int64_t count)
+{
+    return (t4_model_call){"saxpy", NULL, 1, t4_min(t4_ceil_div(count, 2), INT64_C(1) << 40), 1};
+}
+
+static t4_status add_our_attention(const t4_machine *machine, const t4_llm *llm,
+                                   const t4_llm_step *step, const char *format, tally *all,
+                                   t4_error *error)
 {
     int64_t tokens = step->batch * (step->prefill ? step->context : 1);
     int64_t h = llm->hidden, q = llm->heads * llm->head_dim, kv = llm->kv_heads * llm->head_dim;
-    double few = tokens <= T4_JOINED_MAX_M, many = 1 - few;
-    double paired = few * (t4_op_format(&t4_op_norm_gate_up, format) >= 0);
-    const struct {
-        t4_model_call call;
-        double times;
-    } block[] = {
-        {{"rmsnorm", NULL, tokens, 0, h}, 2 - paired},
-        {{"joined_matmul", format, tokens, q + 2 * kv, h}, few},
-        {{"matmul", format, tokens, q, h}, many},
-        {{"matmul", format, tokens, kv, h}, 2 * many},
+    double joined = tokens <= T4_JOINED_MAX_M && t4_weights_are_quantised(format);
+    const launches list[] = {
+        {{"rmsnorm", NULL, tokens, 0, h}, 1},
+        {{"joined_matmul", format, tokens, q + 2 * kv, h}, joined},
+        {our_product(format, tokens, q, h), 1 - joined},
+        {our_product(format, tokens, kv, h), 2 * (1 - joined)},
         {{"rope", NULL, tokens, llm->heads, llm->head_dim}, 1},
-        {{"matmul", format, tokens, h, q}, 1},
+        {our_product(format, tokens, h, q), 1},
+        {pass_over(tokens * h), 1}, /* the residual */
+    };
+    for (int slides = 0; slides <= (llm->sliding_layers > 0); slides++) {
+        t4_attention_args args = {
+            step->batch,          llm->heads,
+            llm->kv_heads,        llm->head_dim <= 64 ? 64 : t4_round_up(llm->head_dim, 128),
+            tokens / step->batch, .keys = step->context,
+            .dtype = T4_F16,      .window = slides ? llm->window : 0};
+        t4_work attend = t4_attention_work(&args, machine->profile->sms);
+        t4_price_attention(machine->profile, &args, &attend);
+        add(all, t4_time_work(machine, &attend), layers_that(llm, slides));
+    }
+    return add_layers(machine, llm, list, T4_COUNT(list), all, error);
+}
+
+static t4_status add_our_mlp(const t4_machine *machine, const t4_llm *llm, int64_t tokens,
+                             const char *format, tally *all, t4_error *error)
+{
+    int64_t h = llm->hidden;
+    double few = tokens <= T4_JOINED_MAX_M;
+    double paired = few * (t4_op_format(&t4_op_norm_gate_up, format) >= 0);
+    const launches list[] = {
+        {{"rmsnorm", NULL, tokens, 0, h}, 1 - paired},
         {{"norm_gate_up", format, tokens, llm->ffn, h}, paired},
         {{"joined_matmul", format, tokens, 2 * llm->ffn, h}, few - paired},
-        {{"matmul", format, tokens, llm->ffn, h}, 2 * many},
+        {{"matmul", format, tokens, llm->ffn, h}, 2 * (1 - few)},
         {{"swiglu", NULL, tokens, 0, llm->ffn}, 1 - paired},
         {{"matmul", format, tokens, h, llm->ffn}, 1},
-        /* The residuals, which move as many bytes; one row's second rides in the bias. */
-        {{"saxpy", NULL, 1, t4_ceil_div(tokens * h, 2), 1}, 1 + (tokens > 1)},
+        {pass_over(tokens * h), tokens > 1}, /* one row's residual rides in the bias */
     };
-    double layers = (double)llm->layers;
-    for (size_t i = 0; i < T4_COUNT(block); i++)
-        if (block[i].times > 0)
-            T4_TRY(add_call(machine, block[i].call, layers * block[i].times, all, error));
-    t4_attention_args args = {
-        step->batch,          llm->heads,
-        llm->kv_heads,        llm->head_dim <= 64 ? 64 : t4_round_up(llm->head_dim, 128),
-        tokens / step->batch, .keys = step->context,
-        .dtype = T4_F16};
-    t4_work attend = t4_attention_work(&args, machine->profile->sms);
-    t4_price_attention(machine->profile, &args, &attend);
-    add(all, t4_time_work(machine, &attend), layers);
+    return add_layers(machine, llm, list, T4_COUNT(list), all, error);
+}
+
+/* A grouped product is one launch over the rows of all the experts in use. */
+static t4_status add_our_experts(const t4_machine *machine, const t4_llm *llm, int64_t tokens,
+                                 const char *format, tally *all, t4_error *error)
+{
+    int64_t h = llm->hidden, f = llm->ffn, choices = tokens * llm->active_experts;
+    int64_t used = llround(experts_used(llm, tokens)), rows = t4_ceil_div(choices, used);
+    T4_TRY(t4_check_range("the outputs of the experts in use", used * t4_max(2 * f, h), 1,
+                          T4_MODEL_MAX_SIZE, error));
+    const launches list[] = {
+        {{"rmsnorm", NULL, tokens, 0, h}, 1},
+        {our_product("f16", tokens, llm->experts, h), 1},
+        /* The choice, its softmax and a cast; then, for each product of several tokens, a sort. */
+        {pass_over(tokens * llm->experts), 3 + 2 * (tokens > 1)},
+        {pass_over(t4_ceil_div(choices * (h + f), 3)),
+         2 * (tokens > 1)}, /* bringing the rows together */
+        {{"matmul", format, rows, used * 2 * f, h}, 1},
+        {pass_over(choices * f), 1}, /* the gate */
+        {{"matmul", format, rows, used * h, f}, 1},
+        {pass_over(t4_ceil_div((choices + tokens) * h, 3)), 1}, /* the sum of the choices */
+        {pass_over(tokens * h), 1},
+    };
+    return add_layers(machine, llm, list, T4_COUNT(list), all, error);
+}
+
+/* The launches of python/t4twin/blocks.py and mixture.py, in f16. */
+static t4_status add_our_step(const t4_machine *machine, const t4_llm *llm, const t4_llm_step *step,
+                              const formats *held, tally *all, t4_error *error)
+{
+    int64_t tokens = step->batch * (step->prefill ? step->context : 1), h = llm->hidden;
+    T4_TRY(add_our_attention(machine, llm, step, held->attention, all, error));
+    T4_TRY((llm->experts > 1 ? add_our_experts : add_our_mlp)(machine, llm, tokens, held->mlp, all,
+                                                              error));
     T4_TRY(add_call(machine, (t4_model_call){"rmsnorm", NULL, tokens, 0, h}, 1, all, error));
-    return add_call(machine,
-                    (t4_model_call){"dense_matmul", "forward_f16", step->batch, llm->vocab, h}, 1,
-                    all, error);
+    return add_call(machine, our_product(held->head, step->batch, llm->vocab, h), 1, all, error);
+}
+
+static t4_status read_formats(const t4_llm *llm, const char *chosen, formats *held, t4_error *error)
+{
+    bool has_own_head = t4_llm_is_own(llm, chosen) && *llm->head_format;
+    double bytes;
+    T4_TRY(t4_weights_parse(t4_llm_format(llm, chosen), &held->mlp, &bytes, error));
+    T4_TRY(t4_weights_parse(t4_llm_attention_format(llm, chosen), &held->attention, &bytes, error));
+    const char *floats = t4_weights_are_quantised(held->mlp) ? "f16" : held->mlp;
+    return t4_weights_parse(has_own_head ? llm->head_format : floats, &held->head, &bytes, error);
 }
 
 t4_status t4_time_step(const t4_machine *machine, const t4_llm *llm, const t4_llm_step *step,
@@ -137,14 +244,13 @@ t4_status t4_time_step(const t4_machine *machine, const t4_llm *llm, const t4_ll
                             "%s has an unknown architecture, and other matrices than a Llama of "
                             "its sizes; only its memory is modelled",
                             llm->name);
-    const char *format;
-    double bytes;
-    T4_TRY(t4_weights_parse(t4_llm_format(llm, step->weights), &format, &bytes, error));
+    formats held;
+    T4_TRY(read_formats(llm, step->weights, &held, error));
     tally all = {0};
-    bool is_ours = !llm->is_foreign && llm->gated && llm->experts == 1 && llm->head_dim <= 256 &&
+    bool is_ours = !llm->is_foreign && llm->gated && llm->head_dim <= 256 &&
                    llm->heads % llm->kv_heads == 0 && llm->heads <= 1024 &&
-                   strcmp(format, "f16") != 0;
-    T4_TRY((is_ours ? add_our_step : add_other_step)(machine, llm, step, format, &all, error));
+                   t4_weights_are_quantised(held.mlp);
+    T4_TRY((is_ours ? add_our_step : add_other_step)(machine, llm, step, &held, &all, error));
     *estimate = all.sum;
     estimate->sm_mhz /= estimate->us;
     estimate->watts /= estimate->us;

@@ -3,7 +3,9 @@
 
 #include "base/environment.h"
 #include "lib/check.h"
+#include "lib/weights.h"
 #include "predict/model.h"
+#include "ref/formats.h"
 
 #define CONTEXT_BYTES (300 * 1048576.0) /* with cuBLAS and PyTorch's kernels loaded */
 #define PREFILL_CHUNK 2048.0
@@ -11,6 +13,11 @@
 #define LOGITS_CHUNK 0x1p26
 #define CACHE_ROOM 1024.0
 #define LEAST_CACHE_ROOM 128.0
+/* The most keys that a step keeps before a window, and the outputs of experts that it holds. */
+#define WINDOW_LEAD 511.0
+#define EXPERTS_CHUNK 0x1p26
+/* PyTorch rounds a large allocation up to 2 MiB, and so wastes half of that. */
+#define TENSOR_SLACK 1048576.0
 
 /* One card's part of a run. Widths are after any split between cards. */
 typedef struct share {
@@ -20,9 +27,17 @@ typedef struct share {
     double hidden, q, kv, ffn, heads;
     double matrix_weights, adapter_weights, largest_matrix; /* of one layer */
     double other_weights, table_weights;                    /* of one layer; of one table */
-    double weight_bytes, table_bytes;
+    double matrix_bytes, table_bytes, float_bytes; /* of one layer; of one weight; of one float */
+    double dense_weights, tensors;                 /* of one layer */
+    bool is_quantised;
     bool has_embedding, has_head;
 } share;
+
+static bool is_bitsandbytes(const t4_vram_options *options)
+{
+    return options->stack == T4_STACK_UNSLOTH || options->stack == T4_STACK_UPCAST ||
+           strstr(options->weights, "-nested");
+}
 
 /* What a layer keeps for its backward pass, in bytes a token. */
 static double saved_by_layer(const share *s)
@@ -70,23 +85,50 @@ static void count_training(const share *s, double embedding_weights, double *ite
     items[T4_VRAM_ACTIVATIONS] =
         s->tokens * s->layers * (options->no_checkpointing ? saved_by_layer(s) : checkpoint) +
         fmax(0, running - (is_lean ? 0 : items[T4_VRAM_LOGITS]));
+    if (options->stack != T4_STACK_UPCAST)
+        items[T4_VRAM_ACTIVATIONS] *= s->float_bytes / 2;
     /* bitsandbytes dequantises a matrix to multiply by it; our kernels do not. */
-    bool dequantises = s->weight_bytes < 2 && (is_lean || options->stack == T4_STACK_UPCAST ||
-                                               strstr(options->weights, "-nested"));
-    items[T4_VRAM_WORKSPACE] = dequantises ? 2 * 2 * s->largest_matrix : 0;
+    items[T4_VRAM_WORKSPACE] =
+        s->is_quantised && is_bitsandbytes(options) ? 2 * 2 * s->largest_matrix : 0;
+}
+
+/* The tokens that the average layer's cache holds. */
+static double cached_tokens(const share *s, double chunk)
+{
+    bool is_ours = s->options->stack == T4_STACK_T4TWIN;
+    double room = is_ours ? fmax(CACHE_ROOM, LEAST_CACHE_ROOM * s->sequences) : 0;
+    double windows = s->sequences * (double)s->llm->window;
+    double kept = fmin(s->tokens, windows + (is_ours ? s->sequences * WINDOW_LEAD : chunk));
+    double sliding = (double)s->llm->sliding_layers / (double)s->llm->layers;
+    return sliding * kept + (1 - sliding) * s->tokens + room;
+}
+
+/* Our experts take a prompt in runs. A run's choices hold their rows of x, brought together, their
+ * products, and the activations between the two. */
+static double count_experts(const share *s, double *staged)
+{
+    double choices = s->tokens * (double)s->llm->active_experts;
+    double run = fmin(choices, EXPERTS_CHUNK / fmax(2 * s->ffn, s->hidden));
+    *staged = run * fmax(s->hidden, s->ffn);
+    return run * (s->ffn + fmax(2 * s->ffn, s->hidden));
 }
 
 static void count_inference(const share *s, double *items)
 {
     /* A plain generate takes the whole prompt at once. */
     bool is_ours = s->options->stack == T4_STACK_T4TWIN;
-    double room = is_ours ? fmax(CACHE_ROOM, LEAST_CACHE_ROOM * s->sequences) : 0;
-    double chunk = is_ours ? s->tokens : fmin(s->tokens, fmax(PREFILL_CHUNK, s->sequences)),
-           mlp = s->ffn * (double)s->llm->active_experts;
-    items[T4_VRAM_KV_CACHE] = 2 * 2 * s->kv * s->layers * (s->tokens + room);
-    items[T4_VRAM_ACTIVATIONS] = 2 * chunk * (4 * s->hidden + s->q + 2 * s->kv + 3 * mlp);
+    double chunk = is_ours ? s->tokens : fmin(s->tokens, fmax(PREFILL_CHUNK, s->sequences));
+    double mlp = 3 * chunk * s->ffn * (double)s->llm->active_experts,
+           staged = s->is_quantised ? chunk * fmax(s->hidden, s->ffn) : 0;
+    if (is_ours && s->is_quantised && s->llm->experts > 1)
+        mlp = count_experts(s, &staged);
+    /* Attention holds q before and after its rotation, its output, and k and v twice. It has let
+     * go of them when the MLP begins. */
+    double attention = chunk * (3 * s->q + 4 * s->kv);
+    items[T4_VRAM_KV_CACHE] = s->float_bytes * 2 * s->kv * s->layers * cached_tokens(s, chunk);
+    items[T4_VRAM_ACTIVATIONS] = s->float_bytes * (4 * chunk * s->hidden + fmax(attention, mlp));
     items[T4_VRAM_LOGITS] = s->has_head * 6 * s->sequences * (double)s->llm->vocab;
-    items[T4_VRAM_WORKSPACE] = s->weight_bytes < 2 ? 2 * chunk * fmax(s->hidden, s->ffn) : 0;
+    items[T4_VRAM_WORKSPACE] = (s->float_bytes == 4 ? 6 : 2) * staged;
 }
 
 static t4_vram_budget count_card(const double *constants, const share *s)
@@ -96,8 +138,7 @@ static t4_vram_budget count_card(const double *constants, const share *s)
     bool is_training = s->options->task != T4_TASK_INFERENCE;
     int tables = s->llm->tied ? s->has_embedding || s->has_head : s->has_embedding + s->has_head;
     double embedding_weights = tables * s->table_weights;
-    items[T4_VRAM_WEIGHTS] =
-        s->layers * (s->matrix_weights * s->weight_bytes + 2 * s->other_weights);
+    items[T4_VRAM_WEIGHTS] = s->layers * (s->matrix_bytes + s->float_bytes * s->other_weights);
     items[T4_VRAM_EMBEDDINGS] =
         embedding_weights *
         (is_training && s->options->stack == T4_STACK_UPCAST ? 4 : s->table_bytes);
@@ -109,7 +150,10 @@ static t4_vram_budget count_card(const double *constants, const share *s)
         constants[T4_SLACK] *
         (items[T4_VRAM_ACTIVATIONS] + items[T4_VRAM_LOGITS] + items[T4_VRAM_WORKSPACE]);
     items[T4_VRAM_ALLOCATOR] +=
-        constants[T4_LOAD_SLACK] * (items[T4_VRAM_WEIGHTS] + items[T4_VRAM_EMBEDDINGS]);
+        s->options->stack == T4_STACK_T4TWIN
+            ? TENSOR_SLACK * s->layers * s->tensors
+            : constants[T4_LOAD_SLACK] * (items[T4_VRAM_WEIGHTS] + items[T4_VRAM_EMBEDDINGS]);
+    budget.dense_share = s->is_quantised ? s->dense_weights / s->matrix_weights : 0;
     items[T4_VRAM_CONTEXT] = CONTEXT_BYTES;
     for (int i = 0; i < T4_VRAM_ITEMS; i++)
         budget.total += items[i];
@@ -152,9 +196,72 @@ static t4_status check_options(const t4_llm *llm, const t4_vram_options *options
     return T4_OK;
 }
 
-t4_status t4_count_vram(const double *constants, const t4_llm *llm, const t4_vram_options *given,
+/* The loader refuses a block format whose blocks do not fill the rows. */
+static t4_status check_rows(const t4_llm *llm, const char *name, t4_error *error)
+{
+    t4_projection matrices[T4_PROJECTIONS];
+    t4_weights shape = {0};
+    if (t4_format_parse(name, &shape.format, NULL) != T4_OK)
+        return T4_OK;
+    shape.group_size = t4_formats[shape.format].usual_group;
+    for (int i = t4_llm_projections(llm, matrices); i-- > 0;) {
+        shape.n = matrices[i].n;
+        shape.k = matrices[i].k;
+        T4_TRY(t4_weights_check_shape(&shape, error));
+    }
+    return T4_OK;
+}
+
+/* One layer's matrices, on one card. Tensors that were counted are shared out evenly. */
+static t4_status count_matrices(const t4_llm *part, const char *chosen, share *s, t4_error *error)
+{
+    const t4_llm *llm = s->llm;
+    const t4_vram_options *options = s->options;
+    bool is_own = t4_llm_is_own(llm, chosen);
+    const char *kernel_format;
+    double bytes;
+    T4_TRY(t4_weights_parse(options->weights, &kernel_format, &bytes, error));
+    if (!is_own)
+        T4_TRY(check_rows(llm, kernel_format, error));
+    bytes = is_own && llm->weight_bytes > 0 ? llm->weight_bytes : bytes;
+    bool is_packed = s->is_quantised && !strstr(options->weights, "-nested"),
+         dense_attention = !t4_weights_are_quantised(t4_llm_attention_format(llm, chosen)),
+         dense_experts = llm->experts > 1 && !is_own && is_bitsandbytes(options);
+    t4_projection matrices[T4_PROJECTIONS];
+    double packed = 0;
+    for (int i = t4_llm_projections(part, matrices); i-- > 0;) {
+        t4_projection matrix = matrices[i];
+        double copies = matrix.is_expert ? (double)llm->experts : 1,
+               weights = (double)(matrix.n * matrix.k);
+        s->matrix_weights += copies * weights;
+        s->tensors++;
+        s->largest_matrix = fmax(s->largest_matrix, weights);
+        if (matrix.is_expert ? dense_experts : dense_attention)
+            s->dense_weights += copies * weights;
+        else
+            packed += copies * (is_packed ? t4_padded_weights(matrix.n, matrix.k) : weights);
+        if (matrix.is_q_or_v || !options->only_q_and_v)
+            s->adapter_weights += copies * (double)(options->rank * (matrix.n + matrix.k));
+    }
+    double padding = packed / fmax(1, s->matrix_weights - s->dense_weights),
+           dense = s->dense_weights / s->matrix_weights, all = t4_llm_weights_of(llm).matrices;
+    bool is_counted = is_own && llm->counted.matrices > 0;
+    dense = is_counted ? llm->in_floats.matrices / all : fmax(dense, llm->unquantisable / all);
+    s->matrix_weights *= all / t4_llm_weights_by_sizes(llm).matrices;
+    s->dense_weights = dense * s->matrix_weights;
+    s->matrix_bytes = is_counted ? s->matrix_weights * bytes
+                                 : (s->matrix_weights - s->dense_weights) * padding * bytes +
+                                       s->dense_weights * s->float_bytes;
+    return T4_OK;
+}
+
+t4_status t4_count_vram(const double *constants, const t4_llm *model, const t4_vram_options *given,
                         t4_vram_budget *budget, t4_error *error)
 {
+    /* Full fine-tuning keeps its f32 weights with the optimiser. */
+    t4_llm cast = *model, *llm = &cast;
+    if (given->weights ? !t4_weights_are_quantised(given->weights) : given->task == T4_TASK_FULL)
+        t4_llm_cast(llm, given->weights && strcmp(given->weights, "f32") == 0 ? T4_F32 : T4_F16);
     t4_vram_options options = with_defaults(llm, *given);
     T4_TRY(check_options(llm, &options, error));
     t4_llm part = *llm;
@@ -170,24 +277,13 @@ t4_status t4_count_vram(const double *constants, const t4_llm *llm, const t4_vra
                (double)(part.heads * part.head_dim),
                (double)(part.kv_heads * part.head_dim),
                (double)part.ffn,
-               .heads = (double)part.heads};
-    const char *kernel_format;
-    T4_TRY(t4_weights_parse(options.weights, &kernel_format, &s.weight_bytes, error));
-    if (!given->weights && llm->weight_bytes > 0)
-        s.weight_bytes = llm->weight_bytes;
-    s.table_bytes = !given->weights && llm->table_bytes > 0 ? llm->table_bytes : 2;
-    t4_projection matrices[T4_PROJECTIONS];
-    for (int i = t4_llm_projections(&part, matrices); i-- > 0;) {
-        double copies = matrices[i].is_expert ? (double)llm->experts : 1,
-               weights = (double)(matrices[i].n * matrices[i].k);
-        s.matrix_weights += copies * weights;
-        s.largest_matrix = fmax(s.largest_matrix, weights);
-        if (matrices[i].is_q_or_v || !options.only_q_and_v)
-            s.adapter_weights += copies * (double)(options.rank * (matrices[i].n + matrices[i].k));
-    }
-    /* Tensors that were counted are shared out evenly among the layers. */
+               .heads = (double)part.heads,
+               .float_bytes = llm->float_bytes == 4 ? 4 : 2,
+               .is_quantised = t4_weights_are_quantised(options.weights)};
+    T4_TRY(count_matrices(&part, given->weights, &s, error));
+    bool has_own_tables = t4_llm_is_own(llm, given->weights) && llm->table_bytes > 0;
+    s.table_bytes = has_own_tables ? llm->table_bytes : s.float_bytes;
     t4_llm_weights all = t4_llm_weights_of(llm);
-    s.matrix_weights *= all.matrices / t4_llm_weights_by_sizes(llm).matrices;
     s.other_weights = all.others / (double)llm->layers;
     s.table_weights = all.tables / (llm->tied ? 1 : 2);
     /* The first stage is the fullest, or else the last; spare layers go to the first ones. */

@@ -118,7 +118,8 @@ int cli_model_time(int argc, char **argv)
             "t4 model time MODEL [OPTION...]\n       t4 model time --op NAME --m M --n N --k K "
             "[OPTION...]",
             "Predicts the time of a model's decode and prefill, or of one operation, and "
-            "names\nits limit. MODEL is a config.json, its folder, or a preset such as llama-3-8b.",
+            "names\nits limit. MODEL is a GGUF file, a config.json, its folder, or a preset such "
+            "as llama-3-8b.",
             options, T4_COUNT(options), .max_operands = 1},
         argc, argv);
     t4_error error;

@@ -8,7 +8,7 @@
 
 typedef struct request {
     const char *task, *format, *batch, *context, *rank, *targets, *stack, *optimiser, *tensor,
-        *pipeline, *device, *memory;
+        *pipeline, *device, *memory, *dtype;
     bool no_checkpointing, json;
 } request;
 
@@ -92,6 +92,10 @@ static void print_table(const request *r, const t4_llm *llm, const t4_vram_optio
     int64_t cards = options->tensor_parallel * options->pipeline_parallel;
     if (cards > 1)
         printf("\non the fullest of %" PRId64 " cards", cards);
+    if (budget->dense_share >= 0.005)
+        printf("\n%.0f%% of its matrices' weights stay floats", 100 * budget->dense_share);
+    if (llm->float_bytes == 4 && strcmp(options->weights, "f16") != 0)
+        printf("\nIt loads in f32; --dtype f16 halves what is not quantised");
     printf("\n\n%-22s %10s %10s\n", "modelled", "GiB", "GB");
     for (int i = 0; i <= T4_VRAM_ITEMS; i++) {
         double bytes = i < T4_VRAM_ITEMS ? budget->items[i] : budget->total;
@@ -114,10 +118,17 @@ static t4_status run(request *r, const char *model, t4_error *error)
     t4_profile profile;
     t4_vram_budget budget;
     T4_TRY(t4_llm_load(model, &llm, error));
+    if (r->dtype) {
+        t4_dtype dtype;
+        T4_TRY(t4_dtype_parse(r->dtype, &dtype, error));
+        if (dtype == T4_F64)
+            return T4_BAD_INPUT(error, "a model is f16, bf16 or f32, not f64");
+        t4_llm_cast(&llm, dtype);
+    }
     T4_TRY(read_options(r, &llm, &options, error));
     T4_TRY(read_card(r, &profile, error));
     T4_TRY(t4_model_vram(&llm, &options, profile.memory_bytes, &budget, error));
-    options.weights = t4_llm_format(&llm, options.weights);
+    options.weights = options.task == T4_TASK_FULL ? "f16" : t4_llm_format(&llm, options.weights);
     if (!r->json) {
         print_table(r, &llm, &options, &profile, &budget);
         return T4_OK;
@@ -126,14 +137,14 @@ static t4_status run(request *r, const char *model, t4_error *error)
     for (int i = 0; i < T4_VRAM_ITEMS; i++)
         json_object_set_new(bytes, items[i][0], json_real(round(budget.items[i])));
     return cli_model_print_json(
-        json_pack("{ss sf sb ss ss ss sI sI so sf sf sb sI sI}", "model", llm.name, "parameters",
+        json_pack("{ss sf sb ss ss ss sI sI so sf sf sb sI sI sf}", "model", llm.name, "parameters",
                   t4_llm_parameters(&llm), "text_part_only", llm.is_text_part, "device",
                   profile.name, "task", r->task, "format", options.weights, "batch",
                   (json_int_t)options.batch, "context", (json_int_t)options.context, "bytes", bytes,
                   "total_bytes", round(budget.total), "offered_bytes", profile.memory_bytes, "fits",
                   budget.total <= profile.memory_bytes, "largest_batch",
                   (json_int_t)budget.largest_batch, "largest_context",
-                  (json_int_t)budget.largest_context),
+                  (json_int_t)budget.largest_context, "dense_share", budget.dense_share),
         error);
 }
 
@@ -144,6 +155,8 @@ int cli_model_vram(int argc, char **argv)
         {"--task", "NAME", "inference (the default), lora, qlora or full", .value = &r.task},
         {"--format", "NAME", "f16, u4, ..., nf4-nested (default: the model's own; qlora: nf4)",
          .value = &r.format},
+        {"--dtype", "TYPE", "of what is not quantised: f16, bf16 or f32 (default: the model's own)",
+         .value = &r.dtype},
         {"--batch", "N", "sequences (default 1)", .value = &r.batch},
         {"--context", "N", "tokens in each (default 2048)", .value = &r.context},
         {"--rank", "N", "of the adapters (default 16)", .value = &r.rank},
@@ -161,10 +174,11 @@ int cli_model_vram(int argc, char **argv)
         {"--memory", "GIB", "in place of the device's", .value = &r.memory},
         CLI_JSON_OPTION(&r.json)};
     cli_parse(
-        &(cli_syntax){"t4 model vram MODEL [OPTION...]",
-                      "Itemises the GPU memory that a run needs, and says whether it fits a "
-                      "T4.\nMODEL is a config.json, its folder, or a preset such as llama-3-8b.",
-                      options, T4_COUNT(options), .min_operands = 1, .max_operands = 1},
+        &(cli_syntax){
+            "t4 model vram MODEL [OPTION...]",
+            "Itemises the GPU memory that a run needs, and says whether it fits a "
+            "T4.\nMODEL is a GGUF file, a config.json, its folder, or a preset such as llama-3-8b.",
+            options, T4_COUNT(options), .min_operands = 1, .max_operands = 1},
         argc, argv);
     t4_error error;
     return cli_finish(run(&r, argv[0], &error), &error);

@@ -51,12 +51,21 @@ typedef struct t4_llm {
     char format[16];                  /* as t4_vram_options.weights; of most weights, if mixed */
     double weight_bytes, table_bytes; /* for each weight of the matrices, and of the tables */
     t4_llm_weights counted;           /* from the tensors' headers; zeros if the sizes tell */
+    t4_llm_weights in_floats;         /* of those */
+    char attention_format[16];        /* if it is not `format` */
+    char head_format[16];             /* if the head is quantised */
+    int float_bytes;                  /* 4 if it loads in f32; else 0 or 2 */
+    double unquantisable;             /* of its matrices' weights, those that no loader may round */
+    int64_t window, sliding_layers;   /* so many layers see only the last `window` tokens */
 } t4_llm;
 
-/* A preset's name, a Hugging Face config.json, or its folder. A folder's tensors are counted if the
- * model is quantised, has other parts, or is of an unknown architecture. */
+/* A preset's name, a GGUF file, a Hugging Face config.json, or its folder. A folder's tensors are
+ * counted if the model is quantised, has other parts, or is of an unknown architecture. */
 T4_API t4_status t4_llm_load(const char *name, t4_llm *llm, t4_error *error);
 T4_API double t4_llm_parameters(const t4_llm *llm);
+
+/* As if it were loaded with this type for all that is not quantised. */
+T4_API void t4_llm_cast(t4_llm *llm, t4_dtype dtype);
 
 /* The format that is modelled: `chosen`, or if that is NULL the model's own. */
 T4_API const char *t4_llm_format(const t4_llm *llm, const char *chosen);
@@ -86,8 +95,8 @@ typedef enum t4_vram_optimiser {
 /* Zeros are the defaults. */
 typedef struct t4_vram_options {
     t4_vram_task task;
-    /* A weight format's name, "f16", or "nf4-nested" or "fp4-nested" as bitsandbytes holds them.
-     * The default is the model's own. */
+    /* A weight format's name, "f16", "f32", or "nf4-nested" or "fp4-nested" as bitsandbytes holds
+     * them. The default is the model's own. */
     const char *weights;
     int64_t batch, context; /* 1 sequence of 2048 tokens */
     int64_t rank;           /* 16 */
@@ -119,6 +128,7 @@ typedef struct t4_vram_budget {
     double total;
     /* With the other as it was given: 0 if nothing fits, and at most 2^24. */
     int64_t largest_batch, largest_context;
+    double dense_share; /* of a quantised model's matrices, the weights that stay floats */
 } t4_vram_budget;
 
 T4_API t4_status t4_model_vram(const t4_llm *llm, const t4_vram_options *options,

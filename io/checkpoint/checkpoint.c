@@ -26,6 +26,7 @@ void t4_checkpoint_close(t4_checkpoint *checkpoint)
         free(checkpoint->shards[i].path);
         t4_file_close(&checkpoint->shards[i].file);
         json_decref(checkpoint->shards[i].metadata);
+        json_decref(checkpoint->shards[i].keys);
     }
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         free(checkpoint->tensors[i].name);

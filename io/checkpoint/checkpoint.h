@@ -12,6 +12,7 @@ typedef struct t4_shard {
     char *path;
     t4_file file;
     json_t *metadata;    /* safetensors */
+    json_t *keys;        /* GGUF's general.architecture, and its integers as reals; or NULL */
     int64_t split_index; /* GGUF's split.no and split.count */
     int64_t split_count;
     int64_t split_tensors; /* in all parts; 0 if it is not given */

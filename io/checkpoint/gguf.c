@@ -17,6 +17,7 @@ enum {
     MAX_GGUF_RANK = 4,
     MAX_NAME_BYTES = 4096,
     MAX_TENSORS = 1 << 20,
+    MAX_KEPT_KEYS = 4096,
     MAX_SPLITS = 99999,
     DEFAULT_ALIGNMENT = 32,
     BLOCKS_VERSION = 2
@@ -111,6 +112,35 @@ static t4_status skip_values(cursor *in, uint64_t type, uint64_t count, int dept
     return T4_OK;
 }
 
+static bool is_integer(uint64_t type)
+{
+    return type <= 5 || type == 10 || type == 11;
+}
+
+/* Keeps what `t4 model` may ask for. A key that is not UTF-8 is none of that. */
+static t4_status keep_key(cursor *in, t4_shard *shard, string key, uint64_t type)
+{
+    json_t *value;
+    if (type == VALUE_STRING && equals(key, "general.architecture")) {
+        string text;
+        char shown[64];
+        T4_TRY(read_string(in, &text));
+        snprintf(shown, sizeof shown, "%.*s", (int)t4_min((int64_t)text.length, 63), text.text);
+        for (char *at = shown; *at; at++)
+            *at = *at >= ' ' && *at <= '~' ? *at : '?';
+        value = json_string(shown);
+    } else if (is_integer(type) && json_object_size(shard->keys) < MAX_KEPT_KEYS) {
+        uint64_t number;
+        T4_TRY(read_number(in, value_sizes[type], &number));
+        value = json_real((double)number);
+    } else {
+        return skip_values(in, type, 1, 0);
+    }
+    shard->keys = shard->keys ? shard->keys : json_object();
+    json_object_setn_new(shard->keys, key.text, key.length, value);
+    return T4_OK;
+}
+
 /* These are all the keys that bear on the tensors; the others describe the model around them. */
 static t4_status read_key(cursor *in, t4_shard *shard, int64_t *blocks_version)
 {
@@ -132,7 +162,7 @@ static t4_status read_key(cursor *in, t4_shard *shard, int64_t *blocks_version)
     for (size_t i = 0; i < T4_COUNT(keys); i++) {
         if (!equals(key, keys[i].name))
             continue;
-        if (type > 5 && type != 10 && type != 11)
+        if (!is_integer(type))
             return T4_BAD_INPUT(in->error, "%s must be an integer", keys[i].name);
         T4_TRY(read_number(in, value_sizes[type], &number));
         if (number > keys[i].limit)
@@ -140,7 +170,7 @@ static t4_status read_key(cursor *in, t4_shard *shard, int64_t *blocks_version)
         *keys[i].value = (int64_t)number;
         return T4_OK;
     }
-    return skip_values(in, type, 1, 0);
+    return keep_key(in, shard, key, type);
 }
 
 static t4_status read_shape_and_type(cursor *in, t4_tensor *tensor)
