@@ -5,7 +5,9 @@ import copy
 import pytest
 import torch
 import transformers
-from helpers import error_of, padded_batch, same_bits, tiny
+from helpers import error_of, padded_batch, same_bits, tiny, tokens_on
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import t4twin
 from t4twin import notices
@@ -124,3 +126,34 @@ def test_it_is_the_default_of_a_quantised_model_and_only_that(tmp_path):
         model = t4twin.from_pretrained(tmp_path, "u4", **options)
         assert model.config._attn_implementation == wanted
         assert model.dequantize().config._attn_implementation == "sdpa"
+
+
+class Largest(TorchDispatchMode):
+    elements = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        sizes = (t.numel() for t in tree_leaves(result) if type(t) is torch.Tensor)
+        self.elements = max([self.elements, *sizes])
+        return result
+
+
+@pytest.mark.filterwarnings("error:t4twin leaves")
+def test_gpt_oss_takes_it_by_default_and_holds_no_scores(device, tmp_path):
+    """Its heads, window and YaRN are the published ones."""
+    sizes = {"num_hidden_layers": 2, "num_local_experts": 2, "num_experts_per_tok": 2}
+    tiny("gpt_oss", **sizes).save_pretrained(tmp_path)
+    model = t4twin.from_pretrained(tmp_path, "u8", device=device)
+    config, length = model.config, 512
+    assert (config._attn_implementation, config.sliding_window) == ("t4twin", 128)
+    eager, tokens = copy.deepcopy(model).dequantize(), tokens_on(device, length + 1)
+    with torch.no_grad():
+        with Largest() as largest:
+            prefill = model(input_ids=tokens[:, :-1], use_cache=True)
+        step = model(input_ids=tokens[:, -1:], cache=prefill.cache)
+        assert largest.elements < length * length
+        with Largest() as largest:
+            wanted = eager(input_ids=tokens).logits
+        assert largest.elements > length * length
+    assert error_of(prefill.logits, wanted[:, :-1]) < 0.005
+    assert error_of(step.logits, wanted[:, -1:]) < 0.005
