@@ -11,11 +11,11 @@ from helpers import T4, run, tiny
 import t4twin
 from t4twin.quantized import QuantizedWeight
 
-# Rows of 160 and 96 are padded once they are packed.
+# Rows of 544 and 288 are padded once they are packed.
 MIXTURE = {
-    "hidden_size": 160,
-    "intermediate_size": 96,
-    "moe_intermediate_size": 96,
+    "hidden_size": 544,
+    "intermediate_size": 288,
+    "moe_intermediate_size": 288,
     "head_dim": 64,
     "num_hidden_layers": 2,
     "num_local_experts": 4,
