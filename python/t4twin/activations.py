@@ -49,7 +49,7 @@ def set_activations(model: nn.Module, kind: str) -> nn.Module:
     for layer in layers:
         layer._activations = kind
     for module in model.modules():
-        config = getattr(getattr(module, "hf_quantizer", None), "quantization_config", None)
-        if hasattr(config, "choose_activations"):
-            config.choose_activations(kind)
+        quantizer: Any = getattr(module, "hf_quantizer", None)
+        if quantizer is not None:
+            quantizer.quantization_config.choose_activations(kind)
     return model
