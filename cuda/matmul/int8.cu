@@ -196,8 +196,8 @@ DEVICE void run_int8(const t4_int8_params &p)
                                  (place.rows + T4_INT8_ROW_UNIT - 1) & ~(T4_INT8_ROW_UNIT - 1u),
                                  thread_index()};
     Totals<Rows> totals;
-    /* ptxas would make a constant anew for each fragment. */
-    Words<2> magic = {INTEGER_MAGIC + zero, INTEGER_MAGIC + (p.m >> 30)};
+    /* If it looked uniform, ptxas would copy it into registers anew for each fragment. */
+    Words<2> magic = {INTEGER_MAGIC | (lane & zero), INTEGER_MAGIC | (lane & p.m >> 30)};
     x.fetch(0);
     weights.fetch();
     x.fill(shared_base());
