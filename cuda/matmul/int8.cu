@@ -244,3 +244,8 @@ KERNEL(T4_QUANTIZE_THREADS, 4) quantize(const t4_quantize_params p)
 {
     run_quantize(p);
 }
+
+KERNEL(T4_QUANTIZE_THREADS, 4) quantize_gathered(const t4_quantize_params p)
+{
+    run_gather(p);
+}

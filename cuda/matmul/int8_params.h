@@ -42,8 +42,8 @@ typedef struct t4_quantize_params {
     t4_stage_params stage;
     t4_int8_runs runs;
     unsigned group_runs;
-    unsigned items; /* pairs of rows x runs */
-    unsigned bits;  /* of a weight */
+    unsigned rows; /* M, with those of zeros */
+    unsigned bits; /* of a weight */
 } t4_quantize_params;
 
 typedef struct t4_int8_params {

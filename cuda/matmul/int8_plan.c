@@ -66,7 +66,7 @@ static t4_status plan_quantize(const t4_planner *to, const t4_int8_params *produ
                                t4_dtype dtype, int bits, t4_error *error)
 {
     const t4_int8_runs *runs = &product->runs;
-    int64_t items = t4_round_up(product->m, T4_INT8_ROW_UNIT) / 2 * runs->count;
+    int64_t rows = t4_round_up(product->m, T4_INT8_ROW_UNIT);
     t4_quantize_params p = {{.x = x,
                              .staged = product->x,
                              .inputs = product->w.inputs,
@@ -77,11 +77,17 @@ static t4_status plan_quantize(const t4_planner *to, const t4_int8_params *produ
                              .columns = product->w.columns},
                             *runs,
                             (unsigned)t4_ceil_div(runs->group_columns, T4_RUN_COLUMNS),
-                            (unsigned)items,
+                            (unsigned)rows,
                             (unsigned)bits};
-    uint32_t blocks = t4_resident_grid(t4_ceil_div(items, T4_QUANTIZE_THREADS / 32),
-                                       to->target->sms, T4_QUANTIZE_THREADS);
-    t4_launch launch = {T4_INT8_MODULE, "quantize", {blocks}, T4_QUANTIZE_THREADS, 0};
+    int64_t blocks = t4_ceil_div(rows * runs->count, T4_QUANTIZE_THREADS / T4_RUN_LANES);
+    int64_t row_bytes = p.stage.k * (int64_t)t4_dtype_size(dtype);
+    bool gathers = p.stage.inputs && p.stage.k % T4_VEC8 == 0 && row_bytes <= T4_SM_SHARED_BYTES;
+    t4_launch launch = {
+        T4_INT8_MODULE,
+        gathers ? "quantize_gathered" : "quantize",
+        {t4_resident_grid(gathers ? rows : blocks, to->target->sms, T4_QUANTIZE_THREADS)},
+        T4_QUANTIZE_THREADS,
+        gathers ? (uint32_t)row_bytes : 0};
     return t4_plan_launch(to->plan, &launch, &p, sizeof p, error);
 }
 

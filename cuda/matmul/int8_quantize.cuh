@@ -10,14 +10,30 @@
  * adding an integer to its pattern converts that. */
 constexpr u32 INTEGER_MAGIC = 0x4b400000;
 
-DEVICE Vec8 read_vec8(const Row &row, u32 column)
+DEVICE Vec8 widened(const Row &row, const Words<T4_VEC8> &patterns)
 {
-    Words<T4_VEC8> patterns = row.vec8(column);
     Vec8 x;
     UNROLL
     for (int i = 0; i < T4_VEC8; i++)
         x.at[i] = row.p.dtype == T4_KERNEL_F16 ? f16_to_f32(patterns[i]) : row.value(patterns[i]);
     return x;
+}
+
+/* As Row::vec8, from a copy of the row in shared memory. */
+DEVICE Words<T4_VEC8> gather_vec8(const t4_stage_params &p, u32 column)
+{
+    Words<4> inputs[2] = {load<4>(p.inputs + 4 * (u64)column),
+                          load<4>(p.inputs + 4 * (u64)column + 16)};
+    bool narrow = p.dtype != T4_KERNEL_F32;
+    Words<T4_VEC8> patterns;
+    UNROLL
+    for (int i = 0; i < T4_VEC8; i++) {
+        u32 input = inputs[i / 4][i % 4];
+        Words<1> word = {};
+        load_shared_if(input < p.k, shared_base() + 4 * (input >> narrow), word);
+        patterns[i] = narrow ? word[0] >> 16 * (input % 2) & 0xffff : word[0];
+    }
+    return patterns;
 }
 
 /* As a pattern, in which NaN is the largest of all. */
@@ -46,7 +62,8 @@ DEVICE Words<2> codes_of(const Vec8 &x, float inverse, u32 weight_bits)
             prmt(narrow ? pairs[1] : pairs[2], pairs[3], 0x5140)};
 }
 
-/* Returns whether the run is too small to have its own scale. */
+/* Returns whether the run is too small to have its own scale. A run beyond the last is skipped. */
+template <bool FromShared>
 DEVICE bool quantize_run(const t4_quantize_params &p, u32 m, u32 run)
 {
     constexpr u32 too_large = (127 + 110) << 23, too_small = (127 - 119) << 23;
@@ -54,9 +71,13 @@ DEVICE bool quantize_run(const t4_quantize_params &p, u32 m, u32 run)
     u32 in_group = run % p.group_runs * T4_RUN_COLUMNS + T4_VEC8 * vec8;
     u32 column = run / p.group_runs * p.runs.group_columns + in_group;
     Vec8 x = {};
-    if (m < p.stage.m && in_group < p.runs.group_columns && column < p.stage.columns)
-        x = read_vec8(row_at(p.stage, m), column);
+    if (m < p.stage.m && in_group < p.runs.group_columns && column < p.stage.columns) {
+        Row row = row_at(p.stage, m);
+        x = widened(row, FromShared ? gather_vec8(p.stage, column) : row.vec8(column));
+    }
     u32 largest = largest_of_run(x);
+    if (FromShared && run >= p.runs.count)
+        return false;
     u32 scale = as_bits(mul(as_float(larger(largest, too_small)), 1.0f / 127)) & ~3u;
     /* Kept in range, so that the division takes no slow path. */
     float inverse = divide(1, as_float(largest < too_large ? scale : INTEGER_MAGIC));
@@ -77,9 +98,28 @@ DEVICE void run_quantize(const t4_quantize_params &p)
 {
     constexpr u32 warps = T4_QUANTIZE_THREADS / WARP;
     bool lost = false;
-    for (u32 item = warps * block_index() + thread_index() / WARP; item < p.items;
+    for (u32 item = warps * block_index() + thread_index() / WARP; item < p.rows / 2 * p.runs.count;
          item += warps * grid_size())
-        lost |= quantize_run(p, item / p.runs.count * 2 + thread_index() / T4_RUN_LANES % 2,
-                             item % p.runs.count);
+        lost |= quantize_run<false>(p, item / p.runs.count * 2 + thread_index() / T4_RUN_LANES % 2,
+                                    item % p.runs.count);
+    raise_flags(p.stage.flags, lost ? T4_FLAG_INPUT_UNDERFLOW : 0);
+}
+
+/* For reordered columns. Gathered from global memory, each value would cost a look-up of the L1, so
+ * a block first copies a whole row, which is a whole number of vec8s, to shared memory. */
+DEVICE void run_gather(const t4_quantize_params &p)
+{
+    u32 bytes = p.stage.k * (p.stage.dtype == T4_KERNEL_F32 ? 4 : 2);
+    bool lost = false;
+    for (u32 m = block_index(); m < p.rows; m += grid_size()) {
+        for (u32 at = 16 * thread_index(); at < bytes && m < p.stage.m;
+             at += 16 * T4_QUANTIZE_THREADS)
+            store_shared(shared_base() + at, load<4>(row_at(p.stage, m).values + at));
+        sync_block();
+        for (u32 pair = thread_index() / WARP * 2; pair < p.runs.count;
+             pair += T4_QUANTIZE_THREADS / T4_RUN_LANES)
+            lost |= quantize_run<true>(p, m, pair + thread_index() / T4_RUN_LANES % 2);
+        sync_block();
+    }
     raise_flags(p.stage.flags, lost ? T4_FLAG_INPUT_UNDERFLOW : 0);
 }

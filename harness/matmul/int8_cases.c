@@ -47,11 +47,17 @@ static shape draw_shape(t4_builder *builder)
         return drawn;
     }
     builder->test->sms = 1;
+    /* Reordered rows of whole vec8s have a kernel of their own. */
+    drawn.recipe.scattered = round % 4 == 1;
+    if (drawn.recipe.scattered)
+        drawn.recipe.k = t4_round_up(drawn.recipe.k, 8) + 256;
     builder->values = round % 4 == 2 ? builder->values : T4_VALUES_NORMAL;
+    if (round % 16 == 9 && tile.m == tiles->m) /* more runs than a block takes at a time */
+        drawn.recipe.k += 2048;
     if (round % 16 == 5) {
         drawn.m += (TALL_TILES - 1) * tile.m;
         drawn.recipe.n += tile.n;
-        drawn.recipe.k = t4_min(drawn.recipe.k, 136);
+        drawn.recipe.k = 136;
     }
     return drawn;
 }
