@@ -58,8 +58,12 @@ TEST(bench_and_probe_write_their_files)
                                "--jsonl b.jsonl && t4 probe -o p.json && cat b.jsonl p.json",
                                test_scratch(""));
     ASSERT_EXIT(run, 0);
-    static const char *const parts[] = {"\"variant\": \"floor\"", "\"variant\": \"simt\"",
-                                        "\"p90_us\"", "\"commit\"", "\"l2_latency_cycles\""};
+    static const char *const parts[] = {"\"variant\": \"floor\"",
+                                        "\"variant\": \"simt\"",
+                                        "\"variant\": \"int8\"",
+                                        "\"p90_us\"",
+                                        "\"commit\"",
+                                        "\"l2_latency_cycles\""};
     for (size_t i = 0; i < T4_COUNT(parts); i++)
         ASSERT_CONTAINS(run.out, parts[i]);
 }

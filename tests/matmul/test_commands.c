@@ -94,6 +94,7 @@ static const char *const refusals[][2] = {
     {"t4 matmul m.safetensors layr x.npy -o y", "layr"},
     {"t4 matmul m.safetensors layer x.npy -o y --dtype f64", "use one of f16, bf16, f32"},
     {"t4 matmul m.safetensors layer x.npy -o y --path fast", "auto, simt, mma"},
+    {"t4 matmul m.safetensors layer x.npy -o y --activations int4", "exact, int8"},
     {"t4 matmul m.safetensors layer x.npy -o y --on tpu", "ref, emu, cuda"},
     {"t4 matmul m.safetensors layer x.npy -o y --occupancy 0", "from 1 to 100"},
     {"t4 matmul m.safetensors layer x.npy -o y --dispatch x.npy", "x.npy"},

@@ -1,8 +1,10 @@
 /* The INT8 path: its error, what its bits depend on, and what it refuses. */
 #include <math.h>
 
+#include "lib/embedded.h"
 #include "ref/element.h"
 #include "tests/matmul/layers.h"
+#include "tests/support/counting.h"
 
 static const t4_format formats[] = {T4_FORMAT_U4, T4_FORMAT_S4, T4_FORMAT_S8};
 
@@ -120,6 +122,30 @@ TEST_EACH(what_is_not_finite_spoils_its_own_row_and_is_flagged, 0, 6)
     for (int i = 0; i < 16; i++)
         ck_assert(i < 8 ? isnan(y[i]) : isfinite(y[i]));
     ck_assert_uint_eq(flags, T4_FLAG_NOT_FINITE);
+}
+
+TEST_EACH(shared_memory_has_no_conflicts_and_a_short_tile_skips_its_missing_rows, 0, 4)
+{
+    t4_linear_shape shape = {_i % 2 ? 200 : 16, 2048, 128};
+    test_counts counts = count_built(&t4_op_matmul_int8, &t4_op_matmul_int8, _i / 2 * 2, shape);
+    ck_assert_double_eq(counts.bank_conflicts, 0);
+    ck_assert_double_le(counts.mma_flops,
+                        2.0 * (double)(t4_round_up(shape.m, 16) * shape.n * shape.k));
+}
+
+TEST(a_modelled_launch_takes_less_energy_than_the_exact_one)
+{
+    if (!t4_embedded_module("matmul/int8", "cubin")) {
+        test_skip("ptxas is not installed");
+        return;
+    }
+    t4_error error;
+    t4_replayed exact, int8;
+    t4_layer_size size = {T4_FORMAT_U4, .n = 2048, .k = 512};
+    ASSERT_OK(t4_replay_matmul(&size, &(t4_matmul_options){.m = 256}, &exact, &error));
+    t4_matmul_options options = {.m = 256, .activations = T4_ACTIVATIONS_INT8};
+    ASSERT_OK(t4_replay_matmul(&size, &options, &int8, &error));
+    ck_assert_double_lt(int8.joules, exact.joules);
 }
 
 static const struct {
