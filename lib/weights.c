@@ -184,7 +184,9 @@ static t4_status check_scales(const t4_weights *weights, t4_error *error)
 {
     t4_scaling scaling = t4_formats[weights->format].scaling;
     int limit = 128 - t4_formats[weights->format].range;
-    for (int64_t n = 0; weights->scales && n < weights->n; n++) {
+    if (!weights->scales)
+        return T4_OK;
+    for (int64_t n = 0; n < weights->n; n++) {
         float largest = t4_ref_largest_scale(weights, n);
         /* The multiplier comes first, and must not overflow by itself. */
         for (int i = 0; scaling == T4_SCALING_E4M3 && i < 2; i++)

@@ -79,7 +79,7 @@ static void nvfp4(const group *at, float *v)
 void t4_ref_block_row(const t4_weights *weights, int64_t n, int exponent, float *values)
 {
     const t4_meaning *format = &t4_formats[weights->format];
-    float levels[T4_MOST_BLOCK_CODES], v[T4_MOST_BLOCK_CODES];
+    float levels[T4_MOST_BLOCK_CODES] = {0}, v[T4_MOST_BLOCK_CODES];
     for (int code = 0; code < 1 << format->bits; code++)
         levels[code] = t4_ref_table_value(weights->format, code);
     int size = format->sub_group ? format->sub_group : format->usual_group;

@@ -22,8 +22,8 @@
  * towards e.
  *
  * NVFP4 takes e from its row's g = RN(multiplier / divisor). With G = RN(g 2^(7 - e)) and
- * p = 2^-7 e2m1(code) e4m3(scale code), V = R(p R(G) + R(p R(G - R(G)))). That is within 2^-11 +
- * 2^-19 of W 2^-e. It has lost bits if g is not 0 and |G| < 8. */
+ * p = 2^-7 e2m1(code) e4m3(scale code), V = R(p R(G) + R(p R(G - R(G)))). It is within
+ * 2^-11 + 2^-19 of W 2^-e. It has lost bits if g is not 0 and |G| < 8. */
 #ifndef T4_REF_BLOCKS_H
 #define T4_REF_BLOCKS_H
 

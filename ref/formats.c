@@ -139,16 +139,14 @@ static void grouped_row(const t4_weights *weights, int64_t n, float *row)
     .flat = true, .row = flat_row
 #define BLOCKS(size)                                                                               \
     .usual_group = (size), .min_group = (size), .max_group = (size), .row = block_row
-#define GGUF BLOCKS(32), .f16_scales = true
-#define K_QUANT(size, width)                                                                       \
-    BLOCKS(T4_SUPER_BLOCK), .f16_scales = true, .sub_group = (size), .sub_bits = (width)
+#define K_QUANT(size, width) BLOCKS(T4_SUPER_BLOCK), .sub_group = (size), .sub_bits = (width)
 #define MICROSCALED(size, type)                                                                    \
     BLOCKS(size), .least_exponent = -90, .scaling = T4_SCALING_##type, .sub_group = (size),        \
                   .sub_bits = 8
 
 /* So that 2^-e, or for the recipe with mins 2^(14 - e), is an f16. */
-#define SCALED .least_exponent = -15
-#define MINS .least_exponent = -1
+#define SCALED .f16_scales = true, .least_exponent = -15
+#define MINS .f16_scales = true, .least_exponent = -1
 
 /* A range covers the largest value times the largest scale code, with room to round up. MXFP4 and
  * the recipe with mins (ref/blocks.h) leave more, since their decoders scale up by 2^14. */
@@ -166,13 +164,13 @@ static void grouped_row(const t4_weights *weights, int64_t n, float *row)
     X(FP4,  "fp4",  TABLE,  4, 1,  BITSANDBYTES, .table = fp4)                                     \
     X(Q4_K, "q4_k", OFFSET, 4, 14, K_QUANT(32, 6), MINS, .mins = true)                             \
     X(Q6_K, "q6_k", OFFSET, 6, 12, K_QUANT(16, 8), SCALED, .offset = 32)                           \
-    X(Q4_1, "q4_1", OFFSET, 4, 14, GGUF, MINS, .mins = true)                                       \
-    X(Q5_0, "q5_0", OFFSET, 5, 14, GGUF, MINS, .offset = 16)                                       \
-    X(Q5_1, "q5_1", OFFSET, 5, 14, GGUF, MINS, .mins = true)                                       \
+    X(Q4_1, "q4_1", OFFSET, 4, 14, BLOCKS(32), MINS, .mins = true)                                 \
+    X(Q5_0, "q5_0", OFFSET, 5, 14, BLOCKS(32), MINS, .offset = 16)                                 \
+    X(Q5_1, "q5_1", OFFSET, 5, 14, BLOCKS(32), MINS, .mins = true)                                 \
     X(Q2_K, "q2_k", OFFSET, 2, 14, K_QUANT(16, 4), MINS, .mins = true)                             \
     X(Q3_K, "q3_k", OFFSET, 3, 7,  K_QUANT(16, 6), SCALED, .offset = 4)                            \
     X(Q5_K, "q5_k", OFFSET, 5, 14, K_QUANT(32, 6), MINS, .mins = true)                             \
-    X(IQ4_NL, "iq4_nl", IQ4,  4, 7,  GGUF, SCALED)                                                 \
+    X(IQ4_NL, "iq4_nl", IQ4,  4, 7,  BLOCKS(32), SCALED)                                           \
     X(IQ4_XS, "iq4_xs", IQ4,  4, 12, K_QUANT(32, 6), SCALED)                                       \
     X(MXFP4,  "mxfp4",  E2M1, 4, 15, MICROSCALED(32, E8M0))                                        \
     X(NVFP4,  "nvfp4",  E2M1, 4, 12, MICROSCALED(16, E4M3))

@@ -1,5 +1,5 @@
-/* Laying out the block formats' scales as cuda/matmul/decoders/k_quants.cuh and microscaled.cuh
- * read them: planes of 32 rows for each block in `scales`, and each group's codes in `bytes`. */
+/* Laying out the block formats' scales as their decoders read them: planes of 32 rows for each
+ * block in `scales`, and each group's codes in `bytes`. */
 #include "lib/matmul/pack.h"
 #include "ref/blocks.h"
 #include "ref/isa/float.h"
