@@ -18,7 +18,7 @@ typedef struct t4_target {
 
 /* Every kernel takes one struct by value, of at most this size. */
 enum {
-    T4_MAX_PARAMS_BYTES = 512
+    T4_MAX_PARAMS_BYTES = 640
 };
 
 typedef struct t4_launch {

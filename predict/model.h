@@ -65,6 +65,11 @@ static inline double t4_work_units(const t4_work *work)
     return work->mma_flops > 0 ? work->mma_flops : work->flops * (1 + work->padding);
 }
 
+/* Gives a packed product the name under which costs.def has it. */
+struct t4_tiling;
+void t4_name_tiling(t4_work *work, t4_format format, bool backward, const struct t4_tiling *tiling,
+                    int64_t rows);
+
 /* Sets busy_us and joules, for one of our kernels. */
 void t4_price_work(const t4_profile *profile, t4_work *work);
 

@@ -41,7 +41,17 @@ static t4_status finish(const request *r)
     return T4_OK;
 }
 
-static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t k, const char *pass)
+void t4_name_tiling(t4_work *work, t4_format format, bool backward, const t4_tiling *tiling,
+                    int64_t rows)
+{
+    snprintf(work->kernel, sizeof work->kernel, "%s %s_%d", t4_usual_decoder(format)->module,
+             tiling->in_turn ? "wide"
+             : backward      ? "backward"
+                             : "forward",
+             (int)rows);
+}
+
+static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t k, bool backward)
 {
     t4_format format;
     T4_TRY(t4_format_parse(r->format, &format, r->error));
@@ -49,26 +59,28 @@ static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t 
     int64_t steps = 2 * t4_ceil_div(k, 2 * T4_STEP_COLUMNS);
     t4_packing packing = {
         .layout = {.tiles = (unsigned)t4_ceil_div(n, T4_TILE_ROWS), .steps = (unsigned)steps}};
-    t4_matmul_grid grid =
-        t4_matmul_grid_of(&(t4_layer_shape){format, n, steps}, &packing,
-                          &(t4_matmul_options){.m = m, .path = T4_PATH_MMA}, &target);
+    t4_matmul_options options = {.m = m, .path = T4_PATH_MMA};
+    t4_layer_shape shape = {format, n, .steps = steps};
+    t4_matmul_grid grid = backward ? t4_backward_grid_of(&shape, &packing.layout, &options, &target)
+                                   : t4_matmul_grid_of(&shape, &packing, &options, &target);
     double weights = (double)(n * k), decoded = weights * (double)grid.tiles_m,
-           rows = grid.tiling->block_m;
+           rows = (double)grid.tile_rows;
     double partial_bytes = grid.splits > 1 ? 4.0 * (double)(grid.splits * m * n) : 0;
+    if (grid.share_steps) /* about a tile for each block */
+        partial_bytes += 4.0 * (double)(grid.blocks * t4_min(m, grid.tile_rows) * grid.threads);
     *r->work = (t4_work){weights * t4_packed_bytes_a_weight(format) + 2.0 * (double)(m * k),
                          2.0 * (double)(m * n) + partial_bytes,
                          2 * weights * (double)m,
                          2 * decoded * rows,
-                         .fill = fill_of((double)grid.items, target.sms),
+                         .fill = t4_matmul_fill(&grid),
                          .launches = 1};
-    snprintf(r->work->kernel, sizeof r->work->kernel, "%s %s_%d", t4_usual_decoder(format)->module,
-             pass, grid.tiling->block_m);
+    t4_name_tiling(r->work, format, backward, grid.tiling, grid.tile_rows);
     return finish(r);
 }
 
 static t4_status matmul(const request *r)
 {
-    return packed_product(r, r->m, r->n, r->k, "forward");
+    return packed_product(r, r->m, r->n, r->k, false);
 }
 
 static t4_status matmul_int8(const request *r)
@@ -83,7 +95,7 @@ static t4_status matmul_int8(const request *r)
 static t4_status joined_matmul(const request *r)
 {
     T4_TRY(t4_check_range("joined_matmul's m", r->m, 1, T4_JOINED_MAX_M, r->error));
-    T4_TRY(packed_product(r, 1, r->n, r->k, "forward"));
+    T4_TRY(packed_product(r, 1, r->n, r->k, false));
     t4_work *work = r->work;
     double passes = (double)t4_ceil_div(r->m, 8);
     work->read_bytes += 2.0 * (double)((r->m - 1) * r->k);
@@ -95,15 +107,13 @@ static t4_status joined_matmul(const request *r)
 
 static t4_status matmul_backward_input(const request *r)
 {
-    T4_TRY(packed_product(r, t4_max(r->m, 33), r->k, r->n, "backward"));
-    r->work->flops = 2.0 * (double)(r->n * r->k) * (double)r->m;
-    return T4_OK;
+    return packed_product(r, r->m, r->k, r->n, true);
 }
 
 static t4_status norm_gate_up(const request *r)
 {
     T4_TRY(t4_check_range("norm_gate_up's m", r->m, 1, 16, r->error));
-    T4_TRY(packed_product(r, r->m, 2 * r->n, r->k, "forward"));
+    T4_TRY(packed_product(r, r->m, 2 * r->n, r->k, false));
     r->work->written_bytes = 2.0 * (double)(r->m * r->n);
     r->work->fill = fill_of((double)t4_ceil_div(r->n, T4_TILE_ROWS), r->machine->profile->sms);
     return finish(r);

@@ -47,25 +47,41 @@ static int decode_k_slices(int64_t n, int64_t steps)
     return k_slices;
 }
 
-/* About 128 blocks, which is three waves of a T4, of at least 16 steps each. */
-static int64_t splits_for(int64_t blocks, int64_t steps)
+/* As many as keep within `most` blocks, of at least 16 steps each. */
+static int64_t splits_for(int64_t most, int64_t tiles, int64_t steps)
 {
-    return t4_max(1, t4_min(t4_min(128 / blocks, steps / 16), 8));
+    return t4_max(1, t4_min(t4_min(most / tiles, steps / 16), 8));
+}
+
+/* The fewest chains that keep decode busy: a large batch pays for each. */
+static int invariant_k_slices(int64_t n, int64_t steps)
+{
+    int k_slices = 2;
+    while (k_slices < 8 && k_slices * t4_ceil_div(n, 32) < 768 && 8 * k_slices <= steps)
+        k_slices *= 2;
+    return k_slices;
 }
 
 t4_matmul_order t4_ref_matmul_order(t4_path path, bool batch_invariant, int64_t m, int64_t n,
                                     int64_t steps)
 {
-    int k_slices = m <= 16 ? 4 : m <= 192 ? 2 : 1;
+    int64_t narrow = t4_ceil_div(n, 128), wide = t4_ceil_div(m, 128) * t4_ceil_div(n, 256);
     int64_t splits = 1;
-    if (path == T4_PATH_SIMT || (m <= 8 && !batch_invariant))
+    int k_slices = 1;
+    if (path == T4_PATH_SIMT || (m <= 8 && !batch_invariant)) {
         k_slices = decode_k_slices(n, steps);
-    else if (batch_invariant)
+    } else if (batch_invariant) {
+        k_slices = invariant_k_slices(n, steps);
+    } else if (m <= 16) {
+        /* Two small blocks an SM hide each other's splits. */
+        k_slices = narrow >= 32 && narrow <= 64 ? 2 : 4;
+        splits = splits_for(512 / k_slices, narrow, steps);
+    } else if (m <= 64) {
         k_slices = 2;
-    else
-        splits = splits_for(m <= 192 ? t4_ceil_div(m, 64) * t4_ceil_div(n, 128)
-                                     : t4_ceil_div(m, 128) * t4_ceil_div(n, 256),
-                            steps);
+        splits = splits_for(128, narrow, steps);
+    } else if (wide < 64) {
+        splits = splits_for(128, wide, steps);
+    }
     return (t4_matmul_order){path, k_slices, 2 * t4_ceil_div(steps / 2, k_slices * splits)};
 }
 

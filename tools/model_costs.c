@@ -14,7 +14,7 @@
 
 enum {
     CLOCK_MHZ = 1200, /* about what a T4 sustains */
-    MOST_ROWS = 256
+    MOST_ROWS = 32 * (T4_FORMAT_COUNT + 2)
 };
 
 /* Calls of the other operations, long enough that their main loops are what counts. */
@@ -51,6 +51,7 @@ static const t4_model_call samples[] = {
 static t4_kernel_cost tally;
 static const t4_profile *t4;
 static t4_emu *emu;
+static const t4_tiling *replayed;
 
 static t4_status launch_and_tally(t4_device *device, void *module, const t4_kernel_call *call,
                                   t4_error *error)
@@ -75,11 +76,15 @@ static t4_status plan_unsplit(const void *untyped, const t4_planner *to, bool is
     const t4_matmul_args *args = untyped;
     const t4_packing *own = &args->layer->packing;
     t4_packing packing = is_backward ? t4_transposed_shape(own) : *own;
-    int slices = args->options.m <= 16 ? 4 : args->options.m <= 192 ? 2 : 1;
-    const t4_tiling *tiling = is_backward ? t4_choose_backward_tiling(slices)
-                                          : t4_choose_tiling(&args->options, T4_PATH_MMA, slices);
-    t4_matmul_grid grid = t4_matmul_make_grid(&packing, &args->options, to->target, tiling, slices,
-                                              packing.layout.steps / slices);
+    int slices = replayed->k_slices ? replayed->k_slices : 4;
+    t4_grid_request request = {&packing.layout,
+                               &args->options,
+                               to->target,
+                               T4_PATH_MMA,
+                               slices,
+                               packing.layout.steps / slices,
+                               .backward = is_backward};
+    t4_matmul_grid grid = t4_make_grid(&request, replayed, slices, args->options.m);
     t4_matmul_buffers buffers = t4_matmul_buffers_of(args);
     return (is_backward ? t4_plan_backward_input : t4_plan_matmul)(
         own, &args->options, &grid, &buffers, to->workspace, to->plan, error);
@@ -156,19 +161,43 @@ static t4_status replay(t4_device *device, const t4_model_call *call, t4_error *
     return status;
 }
 
-static size_t list_calls(t4_model_call *calls)
+/* A packed product is run with a given tiling. */
+typedef struct sample {
+    t4_model_call call;
+    const t4_tiling *tiling;
+} sample;
+
+static size_t list_samples(sample *list)
 {
     size_t count = 0;
     for (int format = 0; format < T4_FORMAT_COUNT; format++) {
         const char *name = t4_format_name((t4_format)format);
-        calls[count++] = (t4_model_call){"dequant", name, 0, 128, 2048};
-        for (int64_t m = 8; m <= 256; m *= m < 64 ? 2 : 4)
-            calls[count++] = (t4_model_call){"matmul", name, m, m == 8 ? 512 : 256, 4096};
-        for (int64_t m = 64; m <= 256; m *= 4)
-            calls[count++] = (t4_model_call){"matmul_backward_input", name, m, 4096, 256};
+        list[count++] = (sample){{"dequant", name, 0, 128, 2048}, NULL};
+        const t4_tiling *tiling;
+        for (size_t i = 0; (tiling = t4_tiling_at(false, i / 2)); i++)
+            if (tiling->path == T4_PATH_MMA)
+                list[count++] = (sample){{"matmul", name, i % 2 ? tiling->block_m : tiling->short_m,
+                                          tiling->k_slices ? 256 : 512, 4096},
+                                         tiling};
+        for (size_t i = 0; (tiling = t4_tiling_at(true, i)); i++)
+            list[count++] =
+                (sample){{"matmul_backward_input", name, tiling->block_m, 4096, 256}, tiling};
     }
-    memcpy(calls + count, samples, sizeof samples);
-    return count + T4_COUNT(samples);
+    for (size_t i = 0; i < T4_COUNT(samples); i++)
+        list[count++] = (sample){samples[i], NULL};
+    return count;
+}
+
+static t4_status work_of(const sample *one, t4_work *work, t4_error *error)
+{
+    const t4_model_call *call = &one->call;
+    if (!one->tiling)
+        return t4_work_of(&(t4_machine){t4, t4_model_constants}, call, work, error);
+    t4_format format;
+    T4_TRY(t4_format_parse(call->format, &format, error));
+    *work = (t4_work){.mma_flops = 2.0 * (double)(call->m * call->n * call->k)};
+    t4_name_tiling(work, format, strcmp(call->op, "matmul") != 0, one->tiling, call->m);
+    return T4_OK;
 }
 
 static bool is_near(double fresh, double kept)
@@ -178,18 +207,19 @@ static bool is_near(double fresh, double kept)
 
 static t4_status write_or_check(t4_device *device, int stride, int *failed, t4_error *error)
 {
-    static t4_model_call calls[MOST_ROWS];
+    static sample list[MOST_ROWS];
     static t4_work works[MOST_ROWS];
     int rows = 0, checked = 0;
-    for (size_t i = 0, count = list_calls(calls); i < count; i++) {
+    for (size_t i = 0, count = list_samples(list); i < count; i++) {
         t4_work *work = &works[i];
-        T4_TRY(t4_work_of(&(t4_machine){t4, t4_model_constants}, &calls[i], work, error));
+        T4_TRY(work_of(&list[i], work, error));
         size_t first = 0;
         while (strcmp(works[first].kernel, work->kernel) != 0)
             first++;
         if (first < i || (stride && rows++ % stride))
             continue;
-        T4_TRY(replay(device, &calls[i], error));
+        replayed = list[i].tiling;
+        T4_TRY(replay(device, &list[i].call, error));
         double units = t4_work_units(work) / T4_COST_UNITS;
         t4_kernel_cost fresh = {work->kernel, tally.cycles / units, tally.lane_ops / units,
                                 tally.picojoules / units};

@@ -26,7 +26,7 @@ static t4_status run(const request *r, t4_error *error)
                                               launch.sustained_mhz, "joules", launch.joules),
                                     error);
     printf("%s, modelled for a T4\n"
-           "  places with work     %.0f%%\n"
+           "  SMs filled           %.0f%%\n"
            "  cycles               %.0f, limited by %s\n"
            "  clock for 270 GB/s   %.0f MHz\n"
            "  sustained            %.1f us at %.0f MHz, %.3f mJ\n",

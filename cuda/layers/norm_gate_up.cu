@@ -1,11 +1,11 @@
 /* RMSNorm, both projections and SwiGLU in one launch. The contract is in ref/layers/norm_gate_up.h.
  *
- * Four warps take a tile of 32 outputs: gate's two chains, then up's. Every block works out the
- * norm for itself while its first weights are under way, and keeps h in shared memory as
- * [row][chain][held steps]. The padding after a row keeps two rows' vec8s in different banks. */
+ * A tile of 32 outputs takes a warp for each of gate's chains, then for each of up's. Every block
+ * works out the norm for itself while its first weights are under way, and keeps h in shared memory
+ * as [row][chain][held steps]. The padding after a row keeps two rows' vec8s in different banks. */
 #include "cuda/layers/norm.cuh"
 #include "cuda/layers/silu.cuh"
-#include "cuda/matmul/bias.cuh"
+#include "cuda/matmul/epilogue.cuh"
 #include "cuda/matmul/mma.cuh"
 
 namespace
@@ -13,15 +13,21 @@ namespace
 
 using Params = t4_gate_up_params;
 
-DEVICE u32 block_tiles()
+DEVICE u32 k_slices(const Params &p)
 {
-    return block_size() / T4_GATE_UP_TILE_THREADS;
+    return 1 << p.slice_bits;
+}
+
+DEVICE u32 block_tiles(const Params &p)
+{
+    return block_size() / (2 * WARP) >> p.slice_bits;
 }
 
 DEVICE u32 h_address(const Params &p, u32 row, u32 k_slice)
 {
     u32 chain_bytes = X_STEP_BYTES * p.held_steps;
-    return shared_base() + row * (2 * chain_bytes + T4_GATE_UP_ROW_PADDING) + k_slice * chain_bytes;
+    return shared_base() + row * (k_slices(p) * chain_bytes + T4_GATE_UP_ROW_PADDING) +
+           k_slice * chain_bytes;
 }
 
 /* Four partial sums, of which the first then becomes the row's inverse RMS. */
@@ -55,7 +61,7 @@ DEVICE void find_norms(const Params &params)
     const t4_norm_params &p = params.norm;
     bool narrow = p.x_dtype != T4_KERNEL_F32 && !p.residual && !p.residual_out;
     NO_UNROLL
-    for (u32 row = thread_index() / T4_ROW_THREADS; row < p.m; row += block_tiles())
+    for (u32 row = thread_index() / T4_ROW_THREADS; row < p.m; row += block_size() / T4_ROW_THREADS)
         share_sum(!Whole && p.k % T4_VEC8 ? add_squares<RAGGED, 1>(p, row)
                   : narrow                ? add_squares<NARROW, 2 * LONG_STRIP>(p, row)
                                           : add_squares<WIDE, LONG_STRIP>(p, row),
@@ -102,8 +108,9 @@ DEVICE void hold_h(const Params &p, u32 done)
 {
     u32 vec8s = T4_STEP_COLUMNS / T4_VEC8 * smaller(p.held_steps, p.chain_steps - done);
     NO_UNROLL
-    for (u32 i = thread_index(); i < 2 * p.norm.m * vec8s; i += block_size()) {
-        u32 vec8 = i % vec8s, k_slice = i / vec8s % 2, row = i / vec8s / 2;
+    for (u32 i = thread_index(); i < k_slices(p) * p.norm.m * vec8s; i += block_size()) {
+        u32 vec8 = i % vec8s, k_slice = i / vec8s & (k_slices(p) - 1),
+            row = i / vec8s >> p.slice_bits;
         u32 column = T4_STEP_COLUMNS * (k_slice * p.chain_steps + done) + T4_VEC8 * vec8;
         if (column >= p.gate.columns)
             continue;
@@ -134,7 +141,7 @@ DEVICE t4_packed layer_of(const Params &p, bool up)
 /* A warp's main loop, for pipeline.cuh. It is also its own source of B fragments. */
 template <class Format, class Shape>
 struct Projection : MmaSums<Shape> {
-    static constexpr bool SHORT_OF_REGISTERS = false, MAY_BE_EMPTY = true, CLEARS = true;
+    static constexpr bool MAY_BE_EMPTY = true, CLEARS = true;
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>, FRAGMENTS = Shape::BLOCK_M / 8;
 
     const t4_packed &w;
@@ -181,35 +188,37 @@ struct Projection : MmaSums<Shape> {
     }
 };
 
-/* Four outputs of one projection, whose chains were left by warps `first_warp` and the next. */
+/* Four outputs of one projection, whose chains were left by `count` warps from the first. */
 template <class Shape>
-DEVICE void project(const t4_packed &w, u32 bias_dtype, u32 first_warp, u32 row, u32 n,
+DEVICE void project(const t4_packed &w, u32 bias_dtype, u32 first_warp, u32 count, u32 row, u32 n,
                     float (&outputs)[4])
 {
     Words<1> exponents = load<1>(w.exponents + n);
     Bias bias;
     bias.fetch(w.bias, bias_dtype, n, w.n);
     u32 quad = n / 4 % Shape::QUADS;
-    Words<4> first = load_shared<4>(Shape::sums_address(first_warp, row, quad)),
-             second = load_shared<4>(Shape::sums_address(first_warp + 1, row, quad));
+    Words<4> total = load_shared<4>(Shape::sums_address(first_warp, row, quad));
+    NO_UNROLL
+    for (u32 k_slice = 1; k_slice < count; k_slice++)
+        add_to(total, load_shared<4>(Shape::sums_address(first_warp + k_slice, row, quad)));
     UNROLL
     for (int i = 0; i < 4; i++)
-        outputs[i] = add(mul(add(as_float(first[i]), as_float(second[i])),
-                             power_of_two(signed_byte(exponents[0], i))),
+        outputs[i] = add(mul(as_float(total[i]), power_of_two(signed_byte(exponents[0], i))),
                          bias.value(bias_dtype, i));
 }
 
 template <class Shape>
 DEVICE void finish_tile(const Params &p, u32 tile)
 {
-    u32 thread = thread_index() % T4_GATE_UP_TILE_THREADS,
+    u32 thread = thread_index() & (2 * WARP * k_slices(p) - 1),
         first_warp = (thread_index() - thread) / WARP;
     u32 row = thread / Shape::QUADS, n = T4_TILE_ROWS * tile + 4 * (thread % Shape::QUADS);
     if (row >= p.norm.m || n >= p.gate.n)
         return;
     float gate[4], up[4], y[4];
-    project<Shape>(p.gate, p.gate_bias_dtype, first_warp, row, n, gate);
-    project<Shape>(layer_of(p, true), p.up_bias_dtype, first_warp + 2, row, n, up);
+    project<Shape>(p.gate, p.gate_bias_dtype, first_warp, k_slices(p), row, n, gate);
+    project<Shape>(layer_of(p, true), p.up_bias_dtype, first_warp + k_slices(p), k_slices(p), row,
+                   n, up);
     UNROLL
     for (int i = 0; i < 4; i++)
         y[i] = swiglu(gate[i], up[i]);
@@ -221,15 +230,16 @@ DEVICE void finish_tile(const Params &p, u32 tile)
 template <class Format, int BlockM>
 DEVICE void run(const Params &p)
 {
-    using Shape = Tiling<BlockM, 1, 0, 2, BlockM, BlockM, false>;
-    u32 lane = thread_index() % WARP, warp = thread_index() / WARP, k_slice = warp % 2;
-    t4_packed w = layer_of(p, warp / 2 % 2);
+    using Shape = Tiling<BlockM, BlockM, 1, 0, 2, 0, BlockM, false>;
+    u32 lane = thread_index() % WARP, warp = thread_index() / WARP,
+        k_slice = warp & (k_slices(p) - 1);
+    t4_packed w = layer_of(p, warp & k_slices(p));
     Format format(w, lane);
     bool has_norms = false;
     NO_UNROLL
-    for (u32 first = block_index() * block_tiles(); first < w.tiles;
-         first += grid_size() * block_tiles()) {
-        Projection<Format, Shape> loop(w, format, first + warp / 4);
+    for (u32 first = block_index() * block_tiles(p); first < w.tiles;
+         first += grid_size() * block_tiles(p)) {
+        Projection<Format, Shape> loop(w, format, first + (warp / 2 >> p.slice_bits));
         Work work = {};
         NO_UNROLL
         for (u32 done = 0; done < p.chain_steps; done += p.held_steps) {
@@ -254,14 +264,14 @@ DEVICE void run(const Params &p)
         work.k_slice = warp;
         loop.deposit_quads(work, 0, lane / 4, [](Words<4> outputs) { return outputs; });
         sync_block();
-        finish_tile<Shape>(p, first + warp / 4);
+        finish_tile<Shape>(p, first + (warp / 2 >> p.slice_bits));
     }
 }
 
 } // namespace
 
 #define GATE_UP_KERNEL(name, block_m, ...)                                                         \
-    KERNEL(T4_GATE_UP_TILES *T4_GATE_UP_TILE_THREADS, 1)                                           \
+    KERNEL(T4_GATE_UP_THREADS, 1)                                                                  \
     norm_gate_up_##block_m##_##name(const Params p)                                                \
     {                                                                                              \
         run<__VA_ARGS__, block_m>(p);                                                              \

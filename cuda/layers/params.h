@@ -8,8 +8,7 @@ enum {
     T4_ROW_THREADS = 128, /* that share a row, or a run of elements */
     T4_SM_RUNS = 8,
     T4_RUN_ELEMENTS = 4096,
-    T4_GATE_UP_TILE_THREADS = 128, /* two matrices, two slices of K */
-    T4_GATE_UP_TILES = 4,          /* the most in a block */
+    T4_GATE_UP_THREADS = 512, /* the most in a block */
     T4_GATE_UP_NORM_BYTES = 512,
     T4_GATE_UP_ROW_PADDING = 16,
 };
@@ -48,6 +47,7 @@ typedef struct t4_gate_up_params {
     t4_norm_params norm;
     t4_output_params y;
     unsigned gate_bias_dtype, up_bias_dtype;
+    unsigned slice_bits; /* there are 2^this chains */
     unsigned chain_steps;
     unsigned held_steps;  /* of each chain, whose h is in shared memory at a time */
     unsigned norm_offset; /* in shared memory, after h and the sums */

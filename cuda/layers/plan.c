@@ -125,11 +125,11 @@ static const char *gate_up_kernel(const char *module, int64_t m)
 }
 
 /* Small blocks share out more evenly, but each works out the norm, at a tenth of a tile a row. */
-static int choose_block_tiles(int64_t tiles, int64_t m, int sms)
+static int choose_block_tiles(int64_t tiles, int most, int64_t m, int sms)
 {
     int best = 1;
     int64_t least = INT64_MAX;
-    for (int size = T4_GATE_UP_TILES; size; size /= 2) {
+    for (int size = most; size; size /= 2) {
         int64_t cost = t4_ceil_div(t4_ceil_div(tiles, size), sms) * (10 * size + m);
         best = cost < least ? size : best;
         least = t4_min(least, cost);
@@ -137,13 +137,10 @@ static int choose_block_tiles(int64_t tiles, int64_t m, int sms)
     return best;
 }
 
-t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int64_t chain_steps,
+t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int k_slices, int64_t chain_steps,
                                const t4_norm_gate_up_args *args, const t4_target *target,
                                t4_plan *plan, t4_error *error)
 {
-    enum {
-        STEP_BYTES = 2 * 2 * T4_STEP_COLUMNS, /* of both chains */
-    };
     int64_t m = args->m;
     if (m == 0)
         return T4_OK;
@@ -151,11 +148,12 @@ t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int64_t chain_steps,
               up = t4_place_packing(pair->packings[1], pair->memory[1]);
     t4_dtype gate_bias_dtype = t4_place_bias(&gate, args->gate_bias, args->bias_dtype),
              up_bias_dtype = t4_place_bias(&up, args->up_bias, args->bias_dtype);
-    int tiles = choose_block_tiles(gate.tiles, m, target->sms),
-        blocks_per_sm = T4_GATE_UP_TILES / tiles;
+    int tile_threads = 2 * 32 * k_slices, most = T4_GATE_UP_THREADS / tile_threads;
+    int tiles = choose_block_tiles(gate.tiles, most, m, target->sms), blocks_per_sm = most / tiles;
+    int64_t step_bytes = 2 * T4_STEP_COLUMNS * (int64_t)k_slices; /* of every chain */
     int64_t row_bytes = (T4_SM_SHARED_BYTES / blocks_per_sm - T4_GATE_UP_NORM_BYTES) / m;
-    int64_t held = t4_min(chain_steps, (row_bytes - T4_GATE_UP_ROW_PADDING) / STEP_BYTES / 2 * 2);
-    int64_t sums_bytes = (int64_t)tiles * T4_GATE_UP_TILE_THREADS * t4_round_up(m, 8) * 4;
+    int64_t held = t4_min(chain_steps, (row_bytes - T4_GATE_UP_ROW_PADDING) / step_bytes / 2 * 2);
+    int64_t sums_bytes = (int64_t)tiles * tile_threads * t4_round_up(m, 8) * 4;
     bool loses_bits = pair->packings[0]->mma_loses_bits || pair->packings[1]->mma_loses_bits;
     t4_gate_up_params p = {
         gate,
@@ -165,16 +163,17 @@ t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int64_t chain_steps,
         {args->y, args->flags, args->y_dtype},
         gate_bias_dtype,
         up_bias_dtype,
+        (unsigned)__builtin_ctz((unsigned)k_slices),
         (unsigned)chain_steps,
         (unsigned)held,
-        (unsigned)t4_max(sums_bytes, m * (held * STEP_BYTES + T4_GATE_UP_ROW_PADDING)),
+        (unsigned)t4_max(sums_bytes, m * (held * step_bytes + T4_GATE_UP_ROW_PADDING)),
         loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0};
     _Static_assert(sizeof p <= T4_MAX_PARAMS_BYTES, "the parameters must fit a step");
     t4_launch launch = {
         T4_GATE_UP_MODULE,
         gate_up_kernel(pair->packings[0]->module, m),
         {(uint32_t)t4_min(t4_ceil_div(gate.tiles, tiles), target->sms * blocks_per_sm)},
-        (uint32_t)tiles * T4_GATE_UP_TILE_THREADS,
+        (uint32_t)(tiles * tile_threads),
         p.norm_offset + T4_GATE_UP_NORM_BYTES};
     return t4_plan_launch(plan, &launch, &p, sizeof p, error);
 }

@@ -24,7 +24,7 @@ typedef struct t4_packed_pair {
     t4_address memory[2];
 } t4_packed_pair;
 
-t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int64_t chain_steps,
+t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int k_slices, int64_t chain_steps,
                                const t4_norm_gate_up_args *args, const t4_target *target,
                                t4_plan *plan, t4_error *error);
 

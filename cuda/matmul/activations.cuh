@@ -1,11 +1,18 @@
 /* How f16 activations reach the MMA path's B fragments. Lane 4 g + t takes a vec8 of row g as
  * 16 bytes, and pair j of it is its B register in the vec8's j-th mma. Rows past the last repeat
- * it, which costs no further traffic. */
+ * it or are zeros, which costs no further traffic. */
 #pragma once
 
 #include "cuda/matmul/pipeline.cuh"
 
 constexpr u32 X_STEP_BYTES = 2 * T4_STEP_COLUMNS;
+
+/* a b + c, in one instruction that the compiler will not take apart and keep in registers. */
+DEVICE u64 wide_sum(u32 a, u32 b, u64 c)
+{
+    asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(c) : "r"(a), "r"(b));
+    return c;
+}
 
 template <class Shape, int Round, bool Shared>
 struct Activations;
@@ -90,19 +97,36 @@ struct Activations<Shape, Round, true> {
     const t4_matmul_params &p;
     const Work &work;
     u64 plane;
-    u32 first_row;
-    Words<4> vec8s[Round][PIECES];
+    u32 own_rows; /* from this thread's first to the tile's end; 0 if that is beyond it */
+    Words<4> vec8s[Round][PIECES] = {};
 
+    u32 stored_at, read_at[2];
+
+    /* Where registers allow, a shuffle keeps ptxas from working this out again at every step. */
     DEVICE u32 address(u32 row, u32 vec8) const
     {
-        return shared_base() + 2 * STAGE_BYTES * work.k_slice + X_STEP_BYTES * row +
-               16 * (vec8 ^ row % 2);
+        u32 address = shared_base() + 2 * STAGE_BYTES * work.k_slice + X_STEP_BYTES * row +
+                      16 * (vec8 ^ row % 2);
+        return Shape::BLOCK_M > 16 ? shuffle_xor(address, 0) : address;
     }
 
     DEVICE Activations(const t4_matmul_params &params, const Work &its_work)
-        : p(params), work(its_work), plane(settled(p.x + 16 * (work.thread % 8))),
-          first_row(work.first_row + work.thread % THREADS / 8)
+        : p(params), work(its_work)
     {
+        u32 row = work.thread % THREADS / 8, rows = Shape::rows(p, work);
+        own_rows = larger(rows, row) - row;
+        plane = settled(p.x + 16 * (work.thread % 8) +
+                        (u64)(work.first_row + smaller(row, rows - 1)) * (2 * p.w.columns));
+        store_as(work.thread % 8);
+        UNROLL
+        for (int half = 0; half < 2; half++)
+            read_at[half] = address(work.lane / 4, 2 * (work.lane % 4) + half);
+    }
+
+    /* Gives this thread's vec8 its place in a row. */
+    DEVICE void store_as(u32 vec8)
+    {
+        stored_at = address(work.thread % THREADS / 8, vec8);
     }
 
     DEVICE void next_plane()
@@ -110,18 +134,25 @@ struct Activations<Shape, Round, true> {
         plane += (u64)p.m * (2 * p.w.columns);
     }
 
+    /* From the last. */
+    DEVICE void first_plane()
+    {
+        plane -= (u64)((p.planes - 1) * p.m) * (2 * p.w.columns);
+    }
+
     DEVICE void fetch(int, u32 step)
     {
-        /* As in locate: these addresses are cheaper to work out again than to keep. */
-        u32 row = first_row + (Shape::BLOCK_M > 64 ? step >> 31 : 0);
-        u64 column = settled(plane + (u64)step * X_STEP_BYTES);
+        u64 first = settled(plane + (u64)step * X_STEP_BYTES);
         UNROLL
-        for (int i = 0; i < PIECES; i++) {
-            u64 first =
-                settled(column + (u64)smaller(row + i * ROWS_APART, p.m - 1) * (2 * p.w.columns));
+        for (int slot = 0; slot < Round; slot++)
+            vec8s[slot][0] = load_pinned<4>(first + slot * X_STEP_BYTES);
+        UNROLL
+        for (int i = 1; i < PIECES; i++) {
+            u64 piece = wide_sum(p.w.columns, 2 * i * ROWS_APART, first);
             UNROLL
             for (int slot = 0; slot < Round; slot++)
-                vec8s[slot][i] = load_pinned<4>(first + slot * X_STEP_BYTES);
+                load_pinned_if(i * ROWS_APART < own_rows, piece + slot * X_STEP_BYTES,
+                               vec8s[slot][i]);
         }
     }
 
@@ -132,19 +163,14 @@ struct Activations<Shape, Round, true> {
             vec8s[i / PIECES][i % PIECES] = {};
     }
 
+    /* The stores wait. With registers to spare, ptxas would put the next loads before them. */
     DEVICE u32 arrive(int set) const
     {
-        return store_as(set, work.thread % 8);
-    }
-
-    /* The stores wait. With registers to spare, ptxas would put the next loads before them. */
-    DEVICE u32 store_as(int set, u32 vec8) const
-    {
-        u32 first = address(work.thread % THREADS / 8, vec8) + set * STAGE_BYTES;
+        u32 first = stored_at + set * STAGE_BYTES;
         UNROLL
         for (int i = 0; i < Round * PIECES; i++)
             store_shared(first + X_STEP_BYTES * ROWS_APART * i, vec8s[i / PIECES][i % PIECES]);
-        return Shape::BLOCK_M == 64 ? zero_after(vec8s[0][0][0], p) : 0;
+        return Shape::BLOCK_M >= 64 ? zero_after(vec8s[0][0][0], p) : 0;
     }
 
     DEVICE void share() const
@@ -154,8 +180,7 @@ struct Activations<Shape, Round, true> {
 
     DEVICE Words<4> fragment(int set, int slot, int half, int index) const
     {
-        u32 first = address(work.lane / 4, 2 * (work.lane % 4) + half);
-        return load_shared<4>(first + set * STAGE_BYTES + slot * STEP_BYTES +
+        return load_shared<4>(read_at[half] + set * STAGE_BYTES + slot * STEP_BYTES +
                               index * 8 * X_STEP_BYTES);
     }
 

@@ -6,33 +6,6 @@
 
 using namespace ptx;
 
-/* A row of tilings.h. */
-template <int BlockM, int WarpsN, int KSlices, int Round, int Held, int Pass, bool Tall>
-struct Tiling {
-    static constexpr int BLOCK_M = BlockM, WARPS_N = WarpsN, K_SLICES = KSlices, ROUND = Round,
-                         HELD = Held, PASS = Pass;
-    static constexpr u32 QUADS = WarpsN * T4_TILE_ROWS / 4; /* of four outputs, in a block's row */
-    static constexpr bool SPLITS = KSlices != 0;            /* the others have slices enough */
-    static constexpr bool TALL = Tall, CONVERTS_X = false;
-    static_assert(KSlices || WarpsN == 1, "warps that share x need a fixed block");
-
-    static DEVICE u32 k_slices()
-    {
-        return KSlices ? KSlices : block_size() / WARP;
-    }
-    static DEVICE u32 threads()
-    {
-        return WARP * WarpsN * k_slices();
-    }
-
-    /* Where the sums of four outputs wait for the epilogue. The XOR spreads a fragment's rows,
-     * which are two apart, over the banks. */
-    static DEVICE u32 sums_address(u32 k_slice, u32 row, u32 quad)
-    {
-        return shared_base() + 16 * ((k_slice * Pass + row) * QUADS + (quad ^ (row & 6)));
-    }
-};
-
 /* A thread's part in one output tile over one split of K. */
 struct Work {
     u32 thread;
@@ -47,6 +20,55 @@ struct Work {
     u32 end_step;
     u32 loop_end; /* later, if the chain is short and other warps need it at their barriers */
 };
+
+/* A row of tilings.h. */
+template <int BlockM, int ShortM, int WarpsN, int KSlices, int Round, int PutOff, int Pass,
+          bool Tall>
+struct Tiling {
+    static constexpr int BLOCK_M = BlockM, SHORT_M = ShortM, WARPS_N = WarpsN, K_SLICES = KSlices,
+                         ROUND = Round, PUT_OFF = PutOff, PASS = Pass;
+    static constexpr u32 QUADS = WarpsN * T4_TILE_ROWS / 4; /* of four outputs, in a block's row */
+    static constexpr bool SPLITS = KSlices != 0;            /* the others have slices enough */
+    static constexpr bool TALL = Tall, CONVERTS_X = false;
+    static_assert(KSlices || WarpsN == 1, "warps that share x need a fixed block");
+
+    static DEVICE u32 k_slices()
+    {
+        return KSlices == 1 ? 1 : block_size() / (WARP * WarpsN);
+    }
+    static DEVICE u32 threads()
+    {
+        return WARP * WarpsN * k_slices();
+    }
+    static DEVICE u32 tile_rows(const t4_matmul_params &p)
+    {
+        return ShortM < BlockM ? p.tile_rows : BlockM;
+    }
+    static DEVICE u32 rows(const t4_matmul_params &p, const Work &work)
+    {
+        return smaller(tile_rows(p), p.m - work.first_row);
+    }
+
+    /* Where the sums of four outputs wait for the epilogue. The XOR spreads a fragment's rows,
+     * which are two apart, over the banks. */
+    static DEVICE u32 sums_address(u32 k_slice, u32 row, u32 quad)
+    {
+        return shared_base() + 16 * ((k_slice * Pass + row) * QUADS + (quad ^ (row & 6)));
+    }
+};
+
+/* A barrier that tells whether any thread passed true. The vote shows ptxas that warps stay whole.
+ */
+DEVICE bool block_agrees(bool own)
+{
+    u32 any;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.or.pred p, 0, p; "
+                 "vote.sync.any.pred p, p, -1; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(any)
+                 : "r"((u32)own)
+                 : "memory");
+    return any;
+}
 
 DEVICE void place_arrays(t4_packed &w, const t4_packed_arrays &arrays)
 {
@@ -92,6 +114,8 @@ DEVICE Work locate(const t4_matmul_params &p, u32 item)
     work.lane = work.thread % WARP;
     work.warp_n = work.thread / WARP % Shape::WARPS_N;
     work.k_slice = Shape::K_SLICES == 1 ? 0 : work.thread / WARP / Shape::WARPS_N;
+    if (Shape::K_SLICES > 1) /* shows ptxas that the warp's steps fit in uniform registers */
+        work.k_slice = shuffle(work.k_slice, 0);
     u32 tile_m = 0, tile_n = item;
     work.output_tile = item;
     work.split = 0;
@@ -107,7 +131,7 @@ DEVICE Work locate(const t4_matmul_params &p, u32 item)
         tile_m = band_top + in_band % height;
         tile_n = in_band / height;
     }
-    work.first_row = tile_m * Shape::BLOCK_M;
+    work.first_row = tile_m * Shape::tile_rows(p);
     work.first_tile = tile_n * Shape::WARPS_N;
     work.first_step = (work.split * Shape::k_slices() + work.k_slice) * p.chain_steps;
     work.end_step = smaller(work.first_step + p.chain_steps, p.w.steps);
@@ -115,6 +139,6 @@ DEVICE Work locate(const t4_matmul_params &p, u32 item)
     if (Shape::K_SLICES > 1)
         work.loop_end =
             work.first_step +
-            smaller(p.chain_steps, p.w.steps - work.split * Shape::K_SLICES * p.chain_steps);
+            smaller(p.chain_steps, p.w.steps - work.split * Shape::k_slices() * p.chain_steps);
     return work;
 }

@@ -16,6 +16,14 @@ DEVICE void add_to(Words<4> &total, const Words<4> &part)
 
 template <class Shape, class Loop>
 struct Epilogue {
+    /* A thread's rows of a pass, and those of them that it has under way at once. */
+    static constexpr u32 OWN_ROWS = Shape::SPLITS
+                                        ? Shape::PASS / 4 / (Shape::SPLITS ? Shape::K_SLICES : 1)
+                                        : 1,
+                         TOGETHER = OWN_ROWS < 8 ? OWN_ROWS : 8;
+
+    static constexpr u32 F16_ROWS = 4, ROW_BYTES = 16 * Shape::QUADS;
+
     const t4_matmul_params &p;
     Work work;
     Words<1> exponents = {};
@@ -37,12 +45,12 @@ struct Epilogue {
     /* How many of the block's rows this thread has outputs in. */
     DEVICE u32 rows() const
     {
-        return first_output() < p.w.n ? smaller(Shape::BLOCK_M, p.m - work.first_row) : 0;
+        return first_output() < p.w.n ? Shape::rows(p, work) : 0;
     }
-    DEVICE u64 partial_address(u32 split, u32 m) const
+    DEVICE u64 partial_address(u32 split, u32 row) const
     {
-        return p.partials +
-               4 * ((u64)(split * p.m + m) * (T4_TILE_ROWS * p.w.tiles) + first_output());
+        u32 item = work.output_tile * p.splits + split;
+        return p.partials + ((item * Shape::BLOCK_M + row) * ROW_BYTES + 16 * quad());
     }
 
     DEVICE void fetch_constants()
@@ -86,98 +94,141 @@ struct Epilogue {
         output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), has_whole_quads());
     }
 
-    /* Prefill's usual end. Few warps are there to hide a branch, so this has none. */
-    DEVICE void put_whole_f16_pass(Output &output, u32 pass_top) const
+    DEVICE u32 first_own_row() const
     {
-        static_assert(Shape::K_SLICES == 1, "there is nothing to add");
-        constexpr u32 apart = 4, together = 8;
-        NO_UNROLL
-        for (u32 row = work.thread / Shape::QUADS; row < Shape::PASS; row += together * apart) {
-            Words<4> sums[together];
+        return work.thread / Shape::QUADS;
+    }
+    static DEVICE u32 rows_apart()
+    {
+        return Shape::threads() / Shape::QUADS;
+    }
+
+    /* The usual end of a large tile. Few warps are there to hide a branch, so this has few. */
+    DEVICE void put_f16_rows(Output &output, u32 pass_top, u32 first, u32 k_slices) const
+    {
+        Words<4> sums[F16_ROWS];
+        UNROLL
+        for (u32 i = 0; i < F16_ROWS; i++)
+            sums[i] = load_shared<4>(Shape::sums_address(0, first + i, quad()));
+        static_assert(Shape::K_SLICES <= 2, "there is at most one more");
+        if (Shape::K_SLICES > 1 && k_slices > 1) {
             UNROLL
-            for (u32 i = 0; i < together; i++)
-                sums[i] = load_shared<4>(Shape::sums_address(0, row + i * apart, quad()));
-            u64 index = (u64)(work.first_row + pass_top + row) * p.w.n + first_output();
+            for (u32 i = 0; i < F16_ROWS; i++)
+                add_to(sums[i], load_shared<4>(Shape::sums_address(1, first + i, quad())));
+        }
+        u64 index = (u64)(work.first_row + pass_top + first) * p.w.n + first_output();
+        UNROLL
+        for (u32 i = 0; i < F16_ROWS; i++) {
+            float y[4];
             UNROLL
-            for (u32 i = 0; i < together; i++) {
-                float y[4];
-                UNROLL
-                for (int j = 0; j < 4; j++)
-                    y[j] = add(scaled(sums[i], j), bias[j]);
-                output.put_f16(index + i * apart * p.w.n, y);
+            for (int j = 0; j < 4; j++)
+                y[j] = add(scaled(sums[i], j), bias[j]);
+            output.put_f16(index + i * p.w.n, y);
+        }
+    }
+
+    /* Adds a pass's slices, and writes either y or this split's partial sums. */
+    DEVICE void write_pass(Output &output, u32 pass_top, u32 k_slices, bool is_partial) const
+    {
+        u32 end = smaller(larger(rows(), pass_top) - pass_top, Shape::PASS), row = first_own_row();
+        if constexpr (Shape::BLOCK_M > 16) {
+            if (!is_partial && p.y.dtype == T4_KERNEL_F16 && has_whole_quads() && !p.x_exponents) {
+                u32 whole = end / F16_ROWS;
+                NO_UNROLL
+                for (u32 run = row; run < whole; run += rows_apart())
+                    put_f16_rows(output, pass_top, F16_ROWS * run, k_slices);
+                row += F16_ROWS * whole;
             }
         }
-    }
-
-    DEVICE void add_k_slices(Output &output, u32 pass_top) const
-    {
-        if constexpr (Shape::BLOCK_M == 128)
-            if (rows() >= pass_top + Shape::PASS && p.y.dtype == T4_KERNEL_F16 &&
-                has_whole_quads() && !p.x_exponents && p.splits == 1)
-                return put_whole_f16_pass(output, pass_top);
-        u32 end = smaller(rows(), pass_top + Shape::PASS);
-        u32 apart = Shape::threads() / Shape::QUADS;
         NO_UNROLL
-        for (u32 row = pass_top + work.thread / Shape::QUADS; row < end; row += apart) {
-            Words<4> total = load_shared<4>(Shape::sums_address(0, row - pass_top, quad()));
-            UNROLL_BY_4
-            for (u32 k_slice = 1; k_slice < Shape::k_slices(); k_slice++)
-                add_to(total, load_shared<4>(Shape::sums_address(k_slice, row - pass_top, quad())));
-            if (Shape::SPLITS && p.splits > 1)
-                store(partial_address(work.split, work.first_row + row), total);
+        for (; row < end; row += rows_apart()) {
+            Words<4> total = load_shared<4>(Shape::sums_address(0, row, quad()));
+            if constexpr (Shape::SPLITS) {
+                UNROLL
+                for (u32 k_slice = 1; k_slice < Shape::K_SLICES; k_slice++)
+                    if (k_slice < k_slices)
+                        add_to(total, load_shared<4>(Shape::sums_address(k_slice, row, quad())));
+            } else {
+                UNROLL_BY_4
+                for (u32 k_slice = 1; k_slice < k_slices; k_slice++)
+                    add_to(total, load_shared<4>(Shape::sums_address(k_slice, row, quad())));
+            }
+            if (is_partial)
+                store(partial_address(work.split, pass_top + row), total);
             else
-                put(output, work.first_row + row, total);
+                put(output, work.first_row + pass_top + row, total);
         }
     }
 
-    /* Blocks never wait for one another: the last to arrive adds all splits, in index order. */
-    DEVICE void add_splits(Output &output) const
+    /* Blocks never wait for one another: the last to arrive adds all splits. */
+    DEVICE bool is_last_split() const
     {
         bool is_last = false;
         if (work.thread == 0) {
             fence_device();
-            is_last =
-                atomic_count(p.counters + 4 * (1 + work.output_tile), p.splits - 1) == p.splits - 1;
+            is_last = atomic_count(p.counters + 4 * work.output_tile, p.splits - 1) == p.splits - 1;
             fence_device();
         }
-        if (!sync_block_any(is_last))
-            return;
-        u32 apart = Shape::threads() / Shape::QUADS;
+        return block_agrees(is_last);
+    }
+
+    /* Leaves a pass's sums of all splits as its first slice.
+     * Adding +0 changes nothing that the bias would not. */
+    DEVICE void add_splits(u32 pass_top) const
+    {
+        constexpr u32 depth = TOGETHER == 1 ? 8 : 2;
+        u32 end = smaller(larger(rows(), pass_top) - pass_top, Shape::PASS);
         NO_UNROLL
-        for (u32 row = work.thread / Shape::QUADS; row < rows(); row += apart) {
-            u32 m = work.first_row + row;
-            Words<4> total = load_coherent<4>(partial_address(0, m));
-            /* Loads go out four at a time. Adding +0 changes nothing that the bias would not. */
-            u32 first = 1;
+        for (u32 row = TOGETHER * first_own_row(); row < end; row += TOGETHER * rows_apart()) {
+            Words<4> totals[TOGETHER] = {};
             NO_UNROLL
-            do {
-                Words<4> parts[4] = {load_coherent<4>(partial_address(first, m))};
+            for (u32 first = 0; first < p.splits; first += depth) {
+                Words<4> parts[depth * TOGETHER] = {};
+                u64 address = settled(partial_address(first, pass_top + row));
                 UNROLL
-                for (u32 i = 1; i < 4; i++)
-                    load_coherent_if(first + i < p.splits, partial_address(first + i, m), parts[i]);
+                for (u32 i = 0; i < depth * TOGETHER; i++)
+                    load_coherent_if(first + i / TOGETHER < p.splits && row + i % TOGETHER < end,
+                                     address +
+                                         (i / TOGETHER * Shape::BLOCK_M + i % TOGETHER) * ROW_BYTES,
+                                     parts[i]);
                 UNROLL
-                for (u32 i = 0; i < 4; i++)
-                    add_to(total, parts[i]);
-            } while ((first += 4) < p.splits);
-            put(output, m, total);
+                for (u32 i = 0; i < depth * TOGETHER; i++)
+                    add_to(totals[i % TOGETHER], parts[i]);
+            }
+            UNROLL
+            for (u32 i = 0; i < TOGETHER; i++)
+                store_shared(Shape::sums_address(0, row + i, quad()), totals[i]);
         }
     }
 
+    /* One loop takes the block's own passes, and then those of all splits, to keep the code small.
+     */
     DEVICE void run(const Loop &engine)
     {
-        constexpr int passes = Shape::BLOCK_M / Shape::PASS;
+        constexpr bool two_passes = Shape::BLOCK_M > Shape::PASS;
+        static_assert(Shape::BLOCK_M <= 2 * Shape::PASS, "there are at most two passes");
         Output output{p.y};
-        UNROLL
-        for (int pass = 0; pass < passes; pass++) {
-            engine.deposit(work, pass);
+        bool is_partial = Shape::SPLITS && p.splits > 1, is_own = true;
+        engine.deposit(work, 0);
+        sync_block();
+        settle_bias();
+        NO_UNROLL
+        for (u32 pass_top = 0;;) {
+            write_pass(output, pass_top, is_own ? Shape::k_slices() : 1, is_partial);
             sync_block();
-            if (pass == 0)
-                settle_bias();
-            add_k_slices(output, pass * Shape::PASS);
+            pass_top =
+                two_passes && !pass_top && Shape::rows(p, work) > Shape::PASS ? Shape::PASS : 0;
+            if (!pass_top) {
+                if (!is_partial || !is_last_split())
+                    break;
+                is_partial = is_own = false;
+            }
+            if (two_passes && is_own)
+                engine.deposit(work, two_passes);
+            else
+                add_splits(pass_top);
             sync_block();
         }
-        if (Shape::SPLITS && p.splits > 1)
-            add_splits(output);
         output.finish(p.known_flags);
     }
 };

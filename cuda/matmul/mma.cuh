@@ -9,31 +9,67 @@
 /* A warp's sums of 32 outputs for each of the block's rows. */
 template <class Shape>
 struct MmaSums {
-    static constexpr int FRAGMENTS = Shape::BLOCK_M / 8, HELD = Shape::HELD / 8;
+    static constexpr int FRAGMENTS = Shape::BLOCK_M / 8, PUT_OFF = Shape::PUT_OFF / 8;
+    static constexpr bool HANDS_OVER = true;
     /* [a lane's outputs 0-1 or 2-3][fragment of x][m16n8k8's c] */
     float sums[2][FRAGMENTS][4] = {};
+    /* What run_shared_chain puts off: a step's second vec8, by its last fragments. */
+    Words<4> late_a[4], late_b[PUT_OFF ? PUT_OFF : 1];
 
     /* `a` is [output][instruction]. */
-    template <class X>
-    DEVICE void multiply_vec8(const Words<4> (&a)[4], const X &x, int set, int slot, int half)
+    template <int Count>
+    DEVICE void multiply_fragments(const Words<4> (&a)[4], const Words<4> *b, int first)
     {
         UNROLL
-        for (int first = 0; first < FRAGMENTS; first += HELD) {
-            Words<4> b[HELD];
+        for (int pair = 0; pair < 4; pair++) {
             UNROLL
-            for (int i = 0; i < HELD; i++)
-                b[i] = x.fragment(set, slot, half, first + i);
-            UNROLL
-            for (int pair = 0; pair < 4; pair++) {
-                UNROLL
-                for (int i = 0; i < 2 * HELD; i++)
-                    mma_m16n8k8(sums[i / HELD][first + i % HELD], a[i / HELD * 2][pair],
-                                a[i / HELD * 2 + 1][pair], b[i % HELD][pair]);
-            }
+            for (int i = 0; i < 2 * Count; i++)
+                mma_m16n8k8(sums[i / Count][first + i % Count], a[i / Count * 2][pair],
+                            a[i / Count * 2 + 1][pair], b[i % Count][pair]);
         }
     }
 
-    template <int Round, class Format, class X>
+    template <int Fragments, class X>
+    DEVICE void multiply_vec8(const Words<4> (&a)[4], const X &x, int set, int slot, int half)
+    {
+        Words<4> b[Fragments];
+        UNROLL
+        for (int i = 0; i < Fragments; i++)
+            b[i] = x.fragment(set, slot, half, i);
+        if (!PUT_OFF || half == 0)
+            return multiply_fragments<Fragments>(a, b, 0);
+        multiply_fragments<Fragments - PUT_OFF>(a, b, 0);
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            late_a[i] = a[i];
+        UNROLL
+        for (int i = 0; i < PUT_OFF; i++)
+            late_b[i] = b[Fragments - PUT_OFF + i];
+    }
+
+    template <int Fragments>
+    DEVICE void catch_up()
+    {
+        multiply_fragments<PUT_OFF>(late_a, late_b, Fragments - PUT_OFF);
+    }
+
+    /* Products of zeros leave a sum as it is, but for a -0, which no mma returns. */
+    DEVICE void clear_put_off()
+    {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            late_a[i] = {};
+        UNROLL
+        for (int i = 0; i < PUT_OFF; i++)
+            late_b[i] = {};
+    }
+
+    template <int Fragments>
+    DEVICE void before_step(u32)
+    {
+    }
+
+    template <int Round, int Fragments = FRAGMENTS, class Format, class X>
     DEVICE void multiply_steps(const WeightTile<Format, true> &tile, const Format &format,
                                const Step<Format> (&steps)[Round], const X &x, int set)
     {
@@ -43,7 +79,20 @@ struct MmaSums {
             UNROLL
             for (int row = 0; row < T4_LANE_ROWS; row++)
                 a[row] = tile.row_f16(format, steps[vec8 / 2], vec8 % 2, row);
-            multiply_vec8(a, x, set, vec8 / 2, vec8 % 2);
+            multiply_vec8<Fragments>(a, x, set, vec8 / 2, vec8 % 2);
+        }
+    }
+
+    template <int Fragments, class Loop, class Meanwhile>
+    DEVICE void run_rows(Loop &loop, Meanwhile meanwhile)
+    {
+        if constexpr (PUT_OFF > 0) {
+            run_shared_chain<Fragments>(loop, loop.work, meanwhile);
+        } else if constexpr (Fragments < FRAGMENTS) {
+            Shortened<Loop, Fragments> shortened{loop};
+            run_chain(shortened, loop.work, meanwhile);
+        } else {
+            run_chain(loop, loop.work, meanwhile);
         }
     }
 
@@ -52,7 +101,12 @@ struct MmaSums {
     {
         NO_UNROLL
         for (u32 planes_left = loop.p.planes;; loop.x.next_plane()) {
-            run_chain(loop, loop.work, meanwhile);
+            if constexpr (Shape::SHORT_M == Shape::BLOCK_M)
+                run_rows<FRAGMENTS>(loop, meanwhile);
+            else if (loop.p.tile_rows == Shape::SHORT_M)
+                run_rows<Shape::SHORT_M / 8>(loop, meanwhile);
+            else
+                run_rows<FRAGMENTS>(loop, meanwhile);
             loop.x.finish();
             if (--planes_left == 0)
                 return;
@@ -62,6 +116,16 @@ struct MmaSums {
                 sum = mul(sum, 1.0f / (1 << T4_PLANE_BITS));
             }
         }
+    }
+
+    template <bool Stores, class Handover>
+    DEVICE void hand_over(const Handover &handover, const Work &work, u32)
+    {
+        handover.template move<Stores, 1>(sums, 0, work, Shape::rows(handover.p, work));
+    }
+
+    DEVICE void finish()
+    {
     }
 
     /* c0 and c1 are one output for rows 2 t and 2 t + 1 of x; c2 and c3 are the next output.
@@ -85,10 +149,9 @@ struct MmaSums {
 template <class Format, class Shape>
 struct Mma : MmaSums<Shape> {
     static constexpr bool NORMALISED = true, HAS_BIAS = true, MARKS_NANS = Format::BITS == 8,
-                          WHOLE_QUADS = false, ONE_EXPONENT = Format::PRESCALED,
-                          SHORT_OF_REGISTERS = Shape::BLOCK_M > 32, MAY_BE_EMPTY = !Shape::K_SLICES;
-    /* These tilings have 128 registers a thread, and the others more than they need. */
-    static constexpr bool CLEARS = Shape::BLOCK_M <= 16 || Shape::K_SLICES == 1;
+                          WHOLE_QUADS = false, ONE_EXPONENT = Format::PRESCALED, ROLLED = false,
+                          MAY_BE_EMPTY = !Shape::K_SLICES;
+    static constexpr bool CLEARS = Shape::BLOCK_M <= 16; /* these have 128 registers a thread */
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>;
 
     const t4_matmul_params &p;
@@ -130,12 +193,19 @@ struct Mma : MmaSums<Shape> {
         return x.arrive(set);
     }
 
+    template <int Fragments = Shape::BLOCK_M / 8>
     DEVICE void multiply(int set, u32 step)
     {
         x.share();
         if (Shape::K_SLICES > 1 && step >= work.end_step)
             return;
-        this->template multiply_steps<ROUND>(tile, format, steps[set], x, set);
+        this->template multiply_steps<ROUND, Fragments>(tile, format, steps[set], x, set);
+    }
+
+    template <int Fragments>
+    DEVICE void multiply_step(int set, int stage, u32)
+    {
+        this->template multiply_steps<1, Fragments>(tile, format, steps[set], x, stage);
     }
 
     template <class Meanwhile>

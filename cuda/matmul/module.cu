@@ -2,53 +2,62 @@
  * with T4_DECODER set to decoder_NAME. The contract is in ref/matmul.h. */
 #include "cuda/matmul/dequant.cuh"
 #include "cuda/matmul/epilogue.cuh"
+#include "cuda/matmul/handover.cuh"
+#include "cuda/matmul/in_turn.cuh"
 #include "cuda/matmul/joined.cuh"
 #include "cuda/matmul/simt.cuh"
 #include "cuda/matmul/tilings.h"
 #include "cuda/matmul/transposed.cuh"
 
-DEVICE u32 broadcast_from_first_thread(u32 value)
-{
-    if (thread_index() == 0)
-        store_shared<1>(shared_base(), {value});
-    sync_block();
-    value = load_shared<1>(shared_base())[0];
-    sync_block();
-    return value;
-}
-
 /* Short kernels cannot afford to wait for the bias at the end; long ones need the registers. */
 template <class Format, class Shape>
 constexpr bool FETCHES_EARLY = Shape::BLOCK_M <= 16 && Format::PRESCALED;
 
-/* A grid smaller than the work is persistent: each block starts on its own item and takes further
- * ones from a counter. Every item draws one ticket, so the last draw returns the counter to 0. */
 template <template <class, class> class Engine, class Format, class Shape, class Params>
 DEVICE void run_matmul(const t4_matmul_params &p, const Params &engine_params)
 {
     using Loop = Engine<Format, Shape>;
+    constexpr bool fetch_early = FETCHES_EARLY<Format, Shape>, hands_over = Loop::HANDS_OVER;
     Format format(p.w, thread_index() % WARP);
-    for (u32 item = block_index();;) {
-        Work work = locate<Shape>(p, item);
+    NO_UNROLL
+    for (u32 turn = 0;; turn++) {
+        Piece piece = piece_at<hands_over>(p, turn);
+        if (piece.item >= p.items)
+            return;
+        Work work = locate<Shape>(p, piece.item);
         Epilogue<Shape, Loop> epilogue{p, work};
         Loop loop(engine_params, work, format);
-        constexpr bool fetch_early = FETCHES_EARLY<Format, Shape>;
+        if constexpr (hands_over) {
+            if (turn >= p.whole_waves) {
+                fit_to_item<Shape>(piece, p, work);
+                if (piece.to == 0)
+                    continue;
+                Handover taken{p, block_index() - 1};
+                if (piece.from && taken.is_announced())
+                    loop.template hand_over<false>(taken, work, piece.from);
+                else
+                    piece.from = 0;
+                narrow_to(work, piece);
+            }
+        }
         loop.accumulate([&] {
             if (fetch_early)
                 epilogue.fetch_constants();
         });
-        if (!fetch_early) {
-            epilogue.work = locate<Shape>(p, item + zero_after(item, p));
-            epilogue.fetch_constants();
+        if (!fetch_early)
+            epilogue.work = locate<Shape>(p, piece.item + zero_after(piece.item, p));
+        if constexpr (hands_over) {
+            if (piece.to < p.chain_steps) {
+                Handover given{p, block_index()};
+                loop.template hand_over<true>(given, epilogue.work, piece.to);
+                given.announce();
+                continue;
+            }
+            loop.finish();
         }
-        bool persistent = grid_size() < p.items;
-        u32 ticket = persistent && thread_index() == 0 ? atomic_count(p.counters, p.items - 1) : 0;
+        if (!fetch_early)
+            epilogue.fetch_constants();
         epilogue.run(loop);
-        if (!persistent)
-            return;
-        item = grid_size() + broadcast_from_first_thread(ticket);
-        if (item >= p.items)
-            return;
     }
 }
 
@@ -76,28 +85,22 @@ DEVICE void run_joined(const t4_joined_params &joined)
     epilogue.run(loop);
 }
 
-#define MATMUL_KERNEL(name, engine, block_m, warps_n, k_slices, round, held, pass, tall, threads,  \
-                      blocks)                                                                      \
-    KERNEL(threads, ModuleFormat::LIGHT ? blocks : 1) matmul_##name(const t4_matmul_params p)      \
+#define MATMUL_KERNEL(name, engine, threads, ...)                                                  \
+    KERNEL(threads, 1) matmul_##name(const t4_matmul_params p)                                     \
     {                                                                                              \
-        run_matmul<engine, ModuleFormat,                                                           \
-                   Tiling<block_m, warps_n, k_slices, round, held, pass, tall>>(p, p);             \
+        run_matmul<engine, ModuleFormat, Tiling<__VA_ARGS__>>(p, p);                               \
     }
 
-#define JOINED_KERNEL(name, engine, block_m, warps_n, k_slices, round, held, pass, tall, threads,  \
-                      blocks)                                                                      \
-    KERNEL(threads, blocks) matmul_##name(const t4_joined_params p)                                \
+#define JOINED_KERNEL(name, engine, threads, ...)                                                  \
+    KERNEL(threads, 1) matmul_##name(const t4_joined_params p)                                     \
     {                                                                                              \
-        run_joined<ModuleFormat,                                                                   \
-                   Converting<Tiling<block_m, warps_n, k_slices, round, held, pass, tall>>>(p);    \
+        run_joined<ModuleFormat, Converting<Tiling<__VA_ARGS__>>>(p);                              \
     }
 
-#define BACKWARD_KERNEL(name, engine, block_m, warps_n, k_slices, round, held, pass, tall,         \
-                        threads, blocks)                                                           \
-    KERNEL(threads, blocks) backward_##name(const t4_backward_params p)                            \
+#define BACKWARD_KERNEL(name, engine, threads, ...)                                                \
+    KERNEL(threads, 1) backward_##name(const t4_backward_params p)                                 \
     {                                                                                              \
-        run_matmul<engine, ModuleFormat,                                                           \
-                   Tiling<block_m, warps_n, k_slices, round, held, pass, tall>>(p.matmul, p);      \
+        run_matmul<engine, ModuleFormat, Tiling<__VA_ARGS__>>(p.matmul, p);                        \
     }
 
 #define DECODER(name, codes, bits, scales, dequant_flops, ...) using decoder_##name = __VA_ARGS__;

@@ -22,8 +22,8 @@ typedef struct t4_matmul_params {
     t4_output_params y;
     unsigned long long x;           /* [planes][m][w.columns] */
     unsigned long long x_exponents; /* s32 [m], or 0 */
-    unsigned long long partials;    /* f32 [splits][m][32 w.tiles] */
-    unsigned long long counters;    /* the next item, then each output tile's finished splits */
+    unsigned long long partials;    /* f32 [items][block_m][32 warps_n] */
+    unsigned long long counters;    /* each output tile's finished splits */
     unsigned long long nans;        /* f32 [32 w.tiles]: NaN where a weight is NaN, else +0; or 0 */
     unsigned x_dtype;
     unsigned bias_dtype; /* of w.bias */
@@ -35,6 +35,11 @@ typedef struct t4_matmul_params {
     unsigned tiles_n;
     unsigned items; /* output tiles x splits */
     unsigned known_flags;
+    unsigned tile_rows;  /* of x, where a tiling can take fewer than its block_m */
+    unsigned turn_steps; /* see in_turn.cuh */
+    /* See handover.cuh. */
+    unsigned whole_waves, share_steps;
+    unsigned long long handovers, handover_counters;
 } t4_matmul_params;
 
 /* What differs between two layers of one shape and decoder. */

@@ -22,10 +22,7 @@ DEVICE bool run_round(Loop &loop, int set, u32 &step, u32 end)
     step += Loop::ROUND;
     u32 next = step + loop.arrive(set);
     bool more = next < end;
-    if (Loop::SHORT_OF_REGISTERS) {
-        /* No branch: the last round loads itself again, which a long chain does not notice. */
-        loop.fetch(1 - set, smaller(next, end - Loop::ROUND));
-    } else if (more) {
+    if (more) {
         loop.fetch(1 - set, step);
     } else if constexpr (Loop::CLEARS) {
         /* Something that cannot move keeps the clearing on this side of the branch. */
@@ -49,6 +46,71 @@ DEVICE void run_chain(Loop &loop, const Work &work, Meanwhile meanwhile)
     NO_UNROLL
     while (run_round(loop, 0, step, work.loop_end) && run_round(loop, 1, step, work.loop_end)) {
     }
+}
+
+/* A loop that multiplies only its first fragments of x. */
+template <class Loop, int Fragments>
+struct Shortened {
+    static constexpr bool CLEARS = false, MAY_BE_EMPTY = false;
+    static constexpr int ROUND = Loop::ROUND;
+    Loop &loop;
+
+    DEVICE void fetch(int set, u32 step)
+    {
+        loop.fetch(set, step);
+    }
+    DEVICE u32 arrive(int set)
+    {
+        return loop.arrive(set);
+    }
+    DEVICE void multiply(int set, u32 step)
+    {
+        loop.template multiply<Fragments>(set, step);
+    }
+};
+
+/* run_chain for large tiles, whose warps share x and so meet at a barrier once a step. After it
+ * they all store, load and decode at once, which would leave the tensor cores idle. So each puts
+ * off the step's last mma until then, and x runs a step ahead of the weights. Past the end, the
+ * last step is loaded again.
+ *
+ * A loop has fetch_weights(set, step) and multiply_step(set, stage, step). If it is ROLLED, there
+ * is half as much code, and take_next() copies the second set of weights to the first. */
+template <int Fragments, class Loop, class Meanwhile>
+DEVICE void run_shared_chain(Loop &loop, const Work &work, Meanwhile meanwhile)
+{
+    static_assert(Loop::ROUND == 1, "chains are pairs of rounds");
+    constexpr bool rolled = Loop::ROLLED;
+    u32 step = work.first_step, last = smaller(work.loop_end, loop.p.w.steps) - 1;
+    auto first = loop.x;
+    loop.fetch_weights(rolled, smaller(step, last));
+    first.fetch(0, smaller(step, last));
+    loop.x.fetch(0, smaller(step + 1, last));
+    meanwhile();
+    first.arrive(0);
+    loop.clear_put_off();
+    auto run_step = [&](int set, int stage) INLINED {
+        sync_block();
+        /* Only a short slice needs this branch, but it also holds the mma behind the barrier. */
+        if (step < work.end_step) {
+            u32 next = step + 1 + loop.x.arrive(1 - stage);
+            if constexpr (rolled)
+                loop.take_next();
+            loop.fetch_weights(1 - set, smaller(next, last));
+            loop.x.fetch(0, smaller(next + 1, last));
+            loop.template catch_up<Fragments>();
+            loop.template multiply_step<Fragments>(set, stage, step);
+        }
+        step++;
+    };
+    NO_UNROLL
+    do {
+        loop.template before_step<Fragments>(step);
+        run_step(0, rolled ? step % 2 : 0);
+        if (!rolled)
+            run_step(1, 1);
+    } while (step < work.loop_end);
+    loop.template catch_up<Fragments>();
 }
 
 /* M is below 2^31, which only the host knows. */

@@ -5,72 +5,10 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "cuda/matmul/params.h"
-#include "cuda/matmul/tilings.h"
 
 _Static_assert((int)T4_KERNEL_F16 == T4_F16 && (int)T4_KERNEL_BF16 == T4_BF16 &&
                    (int)T4_KERNEL_F32 == T4_F32,
                "kernels take a t4_dtype as it is");
-
-#define PATH_OF_Simt T4_PATH_SIMT
-#define PATH_OF_Mma T4_PATH_MMA
-#define TILING(name, engine, block_m, warps_n, k_slices, round, held, pass, tall, threads, blocks) \
-    {"matmul_" #name, PATH_OF_##engine, block_m, warps_n, k_slices, round, pass, tall, threads,    \
-     blocks},
-static const t4_tiling tilings[] = {T4_TILINGS(TILING)};
-static const t4_tiling joined_tiling[] = {T4_JOINED_TILING(TILING)};
-#define BACKWARD(name, engine, block_m, warps_n, k_slices, round, held, pass, tall, threads,       \
-                 blocks)                                                                           \
-    {"backward_" #name, T4_PATH_MMA, block_m, warps_n, k_slices, round, pass, tall,                \
-     threads,           blocks},
-static const t4_tiling backward_tilings[] = {T4_BACKWARD_TILINGS(BACKWARD)};
-
-/* A 70 W card slows its clock under load, so all but decode run few, large warps. */
-static int occupancy_cap(const t4_matmul_options *options)
-{
-    return options->occupancy_percent ? options->occupancy_percent : options->m > 16 ? 25 : 75;
-}
-
-/* Of those that can sum in that order: the first that holds the whole batch, or else the last.
- * Prefill's registers leave room for 25% alone, so a cap of 50% takes its smaller tile. */
-const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path, int k_slices)
-{
-    const t4_tiling *chosen = NULL;
-    for (const t4_tiling *tiling = tilings; tiling < tilings + T4_COUNT(tilings); tiling++) {
-        if (tiling->path != path || (tiling->k_slices && tiling->k_slices != k_slices))
-            continue;
-        chosen = tiling;
-        if (tiling->block_m >= options->m ||
-            (tiling->k_slices == 1 && occupancy_cap(options) >= 50))
-            break;
-    }
-    assert(chosen);
-    return chosen;
-}
-
-const t4_tiling *t4_choose_backward_tiling(int k_slices)
-{
-    const t4_tiling *tiling = &backward_tilings[k_slices == 1];
-    assert(tiling->k_slices == k_slices);
-    return tiling;
-}
-
-static int shared_bytes(const t4_tiling *tiling, int k_slices)
-{
-    int stages = 2 * tiling->k_slices * tiling->round * tiling->block_m * 2 * T4_STEP_COLUMNS;
-    int sums = k_slices * tiling->pass * tiling->warps_n * T4_TILE_ROWS * 4;
-    return (int)t4_max(stages, sums);
-}
-
-/* As many as a T4's SM holds, within the cap, and at least one. */
-static int64_t blocks_per_sm(const t4_matmul_grid *grid, int cap_percent)
-{
-    /* The kernel's launch bounds say how many threads its registers leave room for. */
-    t4_sm sm = t4_turing_sm;
-    sm.warps = (int)t4_min(grid->tiling->threads * grid->tiling->blocks / 32,
-                           T4_SM_WARPS * cap_percent / 100);
-    return t4_max(1, t4_sm_blocks(&sm, grid->threads, 0, grid->shared_bytes, NULL));
-}
 
 static bool reads_in_order(const t4_packed *w)
 {
@@ -81,44 +19,22 @@ static bool reads_in_order(const t4_packed *w)
  * launch; or 0. Every block does so, which pays up to eight vec8s a thread. */
 static int converted_bytes(const t4_packed *w, t4_dtype x_dtype, int64_t m, int k_slices)
 {
-    int64_t rows = t4_min(m, joined_tiling->block_m), values = rows * w->columns;
-    int64_t bytes = 4 * joined_tiling->block_m + 2 * values + rows * T4_JOINED_ROW_PADDING;
+    int64_t rows = t4_min(m, t4_joined_tiling.block_m), values = rows * w->columns;
+    int64_t bytes = 4 * t4_joined_tiling.block_m + 2 * values + rows * T4_JOINED_ROW_PADDING;
     bool pays = values <= 8 * T4_VEC8 * 32 * k_slices &&
-                bytes + shared_bytes(joined_tiling, k_slices) <= T4_SM_SHARED_BYTES;
+                bytes + t4_tiling_shared_bytes(&t4_joined_tiling, k_slices) <= T4_SM_SHARED_BYTES;
     return x_dtype == T4_BF16 && reads_in_order(w) && pays ? (int)bytes : 0;
 }
 
-t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_options *options,
-                                   const t4_target *target, const t4_tiling *tiling, int k_slices,
-                                   int64_t chain_steps)
+t4_matmul_grid t4_forward_grid(const t4_grid_request *request)
 {
+    const t4_matmul_options *options = request->options;
+    int rows = t4_joined_tiling.block_m;
     /* That kernel is not persistent, so it keeps no cap below the 50% that its registers allow. */
-    if (tiling->path == T4_PATH_MMA && !tiling->k_slices && occupancy_cap(options) >= 50 &&
-        converted_bytes(&packing->layout, options->x_dtype, options->m, k_slices))
-        tiling = joined_tiling;
-    t4_matmul_grid grid = {
-        .tiling = tiling,
-        .sms = target->sms,
-        .k_slices = k_slices,
-        .chain_steps = chain_steps,
-        .splits = t4_ceil_div(packing->layout.steps, k_slices * chain_steps),
-        .tiles_m = t4_ceil_div(options->m, tiling->block_m),
-        .tiles_n = t4_ceil_div(packing->layout.tiles, tiling->warps_n),
-        .threads = 32 * tiling->warps_n * k_slices,
-        .shared_bytes = shared_bytes(tiling, k_slices),
-    };
-    assert(tiling->tall || grid.tiles_m <= 1);
-    grid.items = grid.tiles_m * grid.tiles_n * grid.splits;
-    grid.resident_blocks = target->sms * blocks_per_sm(&grid, occupancy_cap(options));
-    grid.blocks = options->plain_grid || tiling == joined_tiling
-                      ? grid.items
-                      : t4_min(grid.items, grid.resident_blocks);
-    return grid;
-}
-
-double t4_matmul_fill(const t4_matmul_grid *grid)
-{
-    return (double)grid->items / (double)t4_round_up(grid->items, grid->resident_blocks);
+    if (request->path == T4_PATH_MMA && options->m <= rows && t4_occupancy_cap(options) >= 50 &&
+        converted_bytes(request->w, options->x_dtype, options->m, request->k_slices))
+        return t4_make_grid(request, &t4_joined_tiling, request->k_slices, rows);
+    return t4_choose_grid(request);
 }
 
 t4_packed t4_place_packing(const t4_packing *packing, t4_address base)
@@ -197,12 +113,17 @@ static t4_status prepare(t4_matmul_params *p, const t4_matmul_options *options,
     p->tiles_m = (unsigned)grid->tiles_m;
     p->tiles_n = (unsigned)grid->tiles_n;
     p->items = (unsigned)grid->items;
+    p->tile_rows = (unsigned)grid->tile_rows;
+    p->turn_steps = (unsigned)grid->turn_steps;
+    p->whole_waves = (unsigned)grid->whole_waves;
+    p->share_steps = (unsigned)grid->share_steps;
     plan->uses_counters = true;
     T4_TRY(plan_staging(p, grid->tiling->path, grid->sms, workspace, plan, error));
-    if (p->splits > 1) {
-        assert(4 * (1 + p->items / p->splits) <= T4_COUNTER_BYTES);
-        p->partials = t4_plan_scratch(plan, workspace,
-                                      (size_t)4 * p->splits * p->m * T4_TILE_ROWS * p->w.tiles);
+    if (p->splits > 1)
+        p->partials = t4_plan_scratch(plan, workspace, t4_partial_bytes(grid));
+    if (p->share_steps) {
+        p->handovers = t4_plan_scratch(plan, workspace, t4_handover_bytes(grid));
+        p->handover_counters = p->counters + T4_COUNTER_BYTES - 4 * (t4_address)grid->blocks;
     }
     return T4_OK;
 }
@@ -248,7 +169,7 @@ t4_status t4_plan_joined(const t4_planner *to, const t4_joined_layer *layers, in
                    .m = (unsigned)args->m,
                    .splits = 1,
                    .chain_steps = (unsigned)chain_steps,
-                   .tiles_m = (unsigned)t4_ceil_div(args->m, joined_tiling->block_m)}};
+                   .tiles_m = (unsigned)t4_ceil_div(args->m, t4_joined_tiling.block_m)}};
     t4_matmul_params *common = &p.common;
     for (int i = 0; i < T4_MATMUL_PARTS; i++) {
         if (i < count)
@@ -261,11 +182,12 @@ t4_status t4_plan_joined(const t4_planner *to, const t4_joined_layer *layers, in
         T4_TRY(plan_staging(common, T4_PATH_MMA, to->target->sms, to->workspace, to->plan, error));
         common->x_dtype = T4_F16;
     }
-    t4_launch launch = {layers->packing->module,
-                        joined_tiling->kernel,
-                        {common->items},
-                        32 * (uint32_t)k_slices,
-                        (uint32_t)(shared_bytes(joined_tiling, k_slices) + converted)};
+    t4_launch launch = {
+        layers->packing->module,
+        t4_joined_tiling.kernel,
+        {common->items},
+        32 * (uint32_t)k_slices,
+        (uint32_t)(t4_tiling_shared_bytes(&t4_joined_tiling, k_slices) + converted)};
     return t4_plan_launch(to->plan, &launch, &p, sizeof p, error);
 }
 
@@ -275,7 +197,7 @@ t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *opt
 {
     if (grid->items == 0)
         return T4_OK;
-    if (grid->tiling == joined_tiling)
+    if (grid->tiling == &t4_joined_tiling)
         return t4_plan_joined(
             &(t4_planner){&(t4_target){.sms = grid->sms}, workspace, .plan = plan},
             &(t4_joined_layer){packing, buffers->packed}, 1,

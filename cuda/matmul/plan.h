@@ -2,9 +2,7 @@
 #ifndef T4_CUDA_MATMUL_PLAN_H
 #define T4_CUDA_MATMUL_PLAN_H
 
-#include "cuda/matmul/params.h"
-#include "cuda/plan.h"
-#include "t4twin/matmul.h"
+#include "cuda/matmul/grid.h"
 
 #define T4_STAGE_MODULE "matmul/stage"
 
@@ -23,28 +21,6 @@ typedef struct t4_packing {
     size_t column_nans;     /* f32 [columns], likewise */
 } t4_packing;
 
-/* A row of tilings.h. */
-typedef struct t4_tiling {
-    const char *kernel;
-    t4_path path;
-    int block_m, warps_n, k_slices, round, pass, tall, threads, blocks;
-} t4_tiling;
-
-/* How one call is spread over the GPU. The contract dictates the slices and the splits. */
-typedef struct t4_matmul_grid {
-    const t4_tiling *tiling;
-    int sms;
-    int k_slices;
-    int64_t chain_steps;
-    int64_t splits;
-    int64_t tiles_m, tiles_n;
-    int64_t items; /* output tiles x splits */
-    int threads;
-    int shared_bytes;
-    int64_t resident_blocks; /* on the whole GPU */
-    int64_t blocks;
-} t4_matmul_grid;
-
 typedef struct t4_matmul_buffers {
     t4_address packed, x, y, flags;
 } t4_matmul_buffers;
@@ -57,14 +33,8 @@ t4_packed_arrays t4_arrays_of(const t4_packed *w);
 /* Puts a call's bias, if it has one, in place of the layer's. Returns the type of w->bias. */
 t4_dtype t4_place_bias(t4_packed *w, t4_address bias, t4_dtype dtype);
 
-const t4_tiling *t4_choose_tiling(const t4_matmul_options *options, t4_path path, int k_slices);
-
-t4_matmul_grid t4_matmul_make_grid(const t4_packing *packing, const t4_matmul_options *options,
-                                   const t4_target *target, const t4_tiling *tiling, int k_slices,
-                                   int64_t chain_steps);
-
-/* The share of the resident blocks' time that has work. */
-double t4_matmul_fill(const t4_matmul_grid *grid);
+/* t4_choose_grid's, unless the joined kernel can save a launch. */
+t4_matmul_grid t4_forward_grid(const t4_grid_request *request);
 
 t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *options,
                          const t4_matmul_grid *grid, const t4_matmul_buffers *buffers,
@@ -82,8 +52,6 @@ t4_status t4_plan_joined(const t4_planner *to, const t4_joined_layer *layers, in
 
 /* dX = dY W is a matmul by a layer of this shape, with dY as x and dX as y. */
 t4_packing t4_transposed_shape(const t4_packing *packing);
-
-const t4_tiling *t4_choose_backward_tiling(int k_slices);
 
 /* The grid is the transposed shape's. */
 t4_status t4_plan_backward_input(const t4_packing *packing, const t4_matmul_options *options,

@@ -6,9 +6,9 @@
 
 template <class Format, class Shape>
 struct Simt {
-    static constexpr bool NORMALISED = false, ONE_EXPONENT = false, SHORT_OF_REGISTERS = false,
-                          HAS_BIAS = true, MARKS_NANS = Format::BITS == 8, WHOLE_QUADS = false,
-                          MAY_BE_EMPTY = true, CLEARS = false;
+    static constexpr bool NORMALISED = false, ONE_EXPONENT = false, HAS_BIAS = true,
+                          MARKS_NANS = Format::BITS == 8, WHOLE_QUADS = false, MAY_BE_EMPTY = true,
+                          CLEARS = false, HANDS_OVER = false;
     static constexpr int BLOCK_M = Shape::BLOCK_M, ROUND = 1;
     /* One row is bound by memory, and loads ahead. More are bound by arithmetic and registers. */
     static constexpr bool AHEAD = BLOCK_M == 1;
@@ -21,7 +21,6 @@ struct Simt {
     struct Set {
         Step<Format> weights;
         RawVec8 x[2];
-        u32 step;
     } sets[2] = {};
     float sums[BLOCK_M][T4_LANE_ROWS] = {};
 
@@ -39,9 +38,6 @@ struct Simt {
 
     DEVICE void fetch(int set, u32 step)
     {
-        sets[set].step = step;
-        if (!AHEAD)
-            return;
         tile.fetch(format, p.w, step, 0, work.lane, sets[set].weights);
         bool is_f32 = p.x_dtype == T4_KERNEL_F32;
         UNROLL
@@ -69,18 +65,18 @@ struct Simt {
 
     DEVICE u32 arrive(int set) const
     {
-        return AHEAD ? zero_after(sets[set].weights.codes[0][0], p) : 0;
+        return zero_after(sets[set].weights.codes[0][0], p);
     }
 
-    DEVICE void multiply_vec8(const Set &set, int half)
+    DEVICE void multiply_vec8(const Set &set, u32 step, int half)
     {
         Vec8 x[BLOCK_M];
         if (AHEAD)
             x[0] = set.x[half].widen(p.x_dtype);
         else if (p.x_dtype == T4_KERNEL_F32)
-            load_x<4>(set.step, half, T4_KERNEL_F32, x);
+            load_x<4>(step, half, T4_KERNEL_F32, x);
         else
-            load_x<2>(set.step, half, narrow_dtype(p.x_dtype), x);
+            load_x<2>(step, half, narrow_dtype(p.x_dtype), x);
         UNROLL
         for (int row = 0; row < T4_LANE_ROWS; row++) {
             Vec8 weights = tile.row_f32(format, set.weights, half, row);
@@ -92,18 +88,25 @@ struct Simt {
         }
     }
 
-    DEVICE void multiply(int set, u32)
+    DEVICE void multiply(int set, u32 step)
     {
         if (!AHEAD)
-            tile.fetch(format, p.w, sets[set].step, 0, work.lane, sets[set].weights);
-        multiply_vec8(sets[set], 0);
-        multiply_vec8(sets[set], 1);
+            tile.fetch(format, p.w, step, 0, work.lane, sets[set].weights);
+        multiply_vec8(sets[set], step, 0);
+        multiply_vec8(sets[set], step, 1);
     }
 
     template <class Meanwhile>
     DEVICE void accumulate(Meanwhile meanwhile)
     {
-        run_chain(*this, work, meanwhile);
+        if constexpr (AHEAD) {
+            run_chain(*this, work, meanwhile);
+        } else {
+            meanwhile();
+            NO_UNROLL
+            for (u32 step = work.first_step; step < work.end_step; step++)
+                multiply(0, step);
+        }
         UNROLL
         for (int i = 0; i < BLOCK_M * T4_LANE_ROWS; i++) {
             float &sum = sums[i / T4_LANE_ROWS][i % T4_LANE_ROWS];

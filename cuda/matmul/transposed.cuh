@@ -12,7 +12,12 @@
 template <class Shape>
 struct Gradients : Activations<Shape, 1, true> {
     using Base = Activations<Shape, 1, true>;
-    using Base::Base;
+
+    DEVICE Gradients(const t4_matmul_params &params, const Work &its_work) : Base(params, its_work)
+    {
+        u32 vec8 = its_work.thread % 8;
+        this->store_as(2 * (vec8 % 4) + vec8 / 4);
+    }
 
     DEVICE u32 arrive(int set)
     {
@@ -24,15 +29,14 @@ struct Gradients : Activations<Shape, 1, true> {
                 this->vec8s[0][i][r] =
                     prmt(pairs[r / 2], pairs[2 + r / 2], r % 2 ? 0x7632 : 0x5410);
         }
-        u32 vec8 = this->work.thread % 8;
-        return this->store_as(set, 2 * (vec8 % 4) + vec8 / 4);
+        return Base::arrive(set);
     }
 };
 
 template <class Format, class Shape>
 struct Transposed : MmaSums<Shape> {
-    static constexpr bool NORMALISED = true, ONE_EXPONENT = true, SHORT_OF_REGISTERS = true,
-                          WHOLE_QUADS = Format::WHOLE, MAY_BE_EMPTY = false, CLEARS = false;
+    static constexpr bool NORMALISED = true, ONE_EXPONENT = true, ROLLED = true,
+                          WHOLE_QUADS = Format::WHOLE;
     static constexpr bool HAS_BIAS = false, MARKS_NANS = Format::BITS == 8;
     static constexpr int ROUND = 1;
     /* The one decoder with larger scales waits for memory as it fetches them anyway. */
@@ -72,19 +76,18 @@ struct Transposed : MmaSums<Shape> {
         format.fetch_scales(w, Site{tile.tile, lane / 4, column}, into);
     }
 
-    DEVICE void fetch(int set, u32 step)
+    DEVICE void fetch_weights(int set, u32 step)
     {
-        if (Shape::K_SLICES > 1)
-            step = smaller(step, p.w.steps - 1);
         UNROLL
         for (int i = 0; AHEAD && i < 2; i++)
             fetch_tile(2 * step + i, tiles[set][i]);
-        x.fetch(set, step);
     }
 
-    DEVICE u32 arrive(int set)
+    DEVICE void take_next()
     {
-        return x.arrive(set);
+        UNROLL
+        for (int i = 0; AHEAD && i < 2; i++)
+            tiles[0][i] = tiles[1][i];
     }
 
     DEVICE Words<4> row_f16(const Step<Format> &tile, int row) const
@@ -97,11 +100,9 @@ struct Transposed : MmaSums<Shape> {
             return rounded(format.row_f32(tile, 0, row, power_of_two(-w.exponent)));
     }
 
-    DEVICE void multiply(int set, u32 step)
+    template <int Fragments>
+    DEVICE void multiply_step(int set, int stage, u32 step)
     {
-        x.share();
-        if (Shape::K_SLICES > 1 && step >= work.end_step)
-            return;
         UNROLL
         for (int i = 0; i < 2; i++) {
             if (!AHEAD)
@@ -114,7 +115,7 @@ struct Transposed : MmaSums<Shape> {
                 for (int pair = 0; pair < 4; pair++)
                     a[pair][row] = transpose_8x8(pairs[pair]);
             }
-            this->multiply_vec8(a, x, set, 0, i);
+            this->template multiply_vec8<Fragments>(a, x, stage, 0, i);
         }
     }
 

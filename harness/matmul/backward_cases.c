@@ -17,8 +17,10 @@ enum {
 
 /* The batches that reach each kernel, and one of several bands of row tiles. */
 static const struct regime {
+    const char *kernel;
     int64_t low, high, tall;
-} regimes[T4_BACKWARD_REGIMES] = {{1, 70, 190}, {193, 256, 1160}};
+} regimes[T4_BACKWARD_REGIMES] = {{"backward_batch_64", 1, 64, 530},
+                                  {"backward_prefill", 65, 256, 1160}};
 
 static t4_values draw_freely(const t4_case_request *request, t4_layer_recipe *recipe)
 {
@@ -128,7 +130,7 @@ static void make_some_rows_one_hot(t4_draws *draws, const t4_buffer *dy, int64_t
 static t4_lone_aim aim_lone(int64_t index, int64_t turn)
 {
     if (turn >= T4_BACKWARD_LONE_ROUNDS)
-        return t4_aim_in_whole_pass(&t4_op_matmul_backward_input, index);
+        return t4_aim_in_whole_pass(&t4_op_matmul_backward_input, index / T4_BACKWARD_REGIMES);
     int64_t m = regimes[index % T4_BACKWARD_REGIMES].high;
     return (t4_lone_aim){&t4_op_matmul_backward_input,
                          {.m = m, .x_dtype = T4_F32},
@@ -145,6 +147,9 @@ t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *te
     t4_draws *draws = request->draws;
     int64_t index = request->index % T4_BACKWARD_CASES;
     int64_t layer = index / T4_BACKWARD_REGIMES, round = layer / T4_DECODERS;
+    const struct regime *regime = &regimes[request->index % T4_BACKWARD_REGIMES];
+    if (request->size != T4_CASES_MODEL)
+        state->layer.shape.wish = t4_draw_wish(draws, regime->kernel);
     if (request->size == T4_CASES_FULL && round >= T4_BACKWARD_ROUNDS) {
         t4_lone_aim lone = aim_lone(index, round - T4_BACKWARD_ROUNDS);
         return t4_generate_lone_case(request, &lone, test, error);
@@ -152,7 +157,6 @@ t4_status t4_generate_backward_input(const t4_case_request *request, t4_case *te
     if (request->size == T4_CASES_FULL && round >= T4_BACKWARD_BRINK_ROUND)
         return generate_level(request, round, test, error);
     t4_matmul_options *options = &state->args.options;
-    const struct regime *regime = &regimes[request->index % T4_BACKWARD_REGIMES];
     t4_layer_recipe recipe = {(t4_format)request->format, .unusual = layer % T4_DECODERS};
     t4_values values = T4_VALUES_NORMAL;
     if (request->size == T4_CASES_MODEL) {

@@ -20,14 +20,18 @@ static const int64_t model_batches[T4_MODEL_BATCHES] = {1, 16, 2048, 64};
 /* The batches that reach each kernel. The tall one makes more than a band of row tiles. */
 static const struct regime {
     t4_path path;
-    int occupancy_percent;
+    const char *kernel; /* to wish for */
     int64_t low, high, tall;
 } regimes[T4_MATMUL_REGIMES] = {
-    {T4_PATH_SIMT, 0, 1, 1, 1},       {T4_PATH_SIMT, 0, 2, 7, 41},
-    {T4_PATH_MMA, 0, 1, 8, 8},        {T4_PATH_MMA, 0, 9, 16, 16},
-    {T4_PATH_MMA, 0, 17, 32, 32},     {T4_PATH_MMA, 0, 33, 70, 190},
-    {T4_PATH_MMA, 0, 193, 256, 1160}, {T4_PATH_MMA, 50, 193, 226, 330},
-    {T4_PATH_AUTO, 0, 0, 70, 600},
+    {T4_PATH_SIMT, NULL, 1, 1, 1},
+    {T4_PATH_SIMT, NULL, 2, 7, 41},
+    {T4_PATH_MMA, "matmul_decode_8", 1, 8, 8},
+    {T4_PATH_MMA, "matmul_decode_16", 9, 16, 16},
+    {T4_PATH_MMA, "matmul_batch_48", 17, 48, 400},
+    {T4_PATH_MMA, "matmul_batch_64", 33, 64, 450},
+    {T4_PATH_MMA, "matmul_prefill", 65, 256, 1160},
+    {T4_PATH_MMA, "matmul_wide_64", 33, 128, 530},
+    {T4_PATH_AUTO, NULL, 0, 70, 600},
 };
 
 enum {
@@ -39,7 +43,8 @@ typedef enum theme {
     FREE,
     FULL_TILES, /* ordinary values in whole tiles, so that no wrong term can hide */
     TALL,
-    DEEP,      /* more splits than are added at a time */
+    DEEP, /* more splits than are added at a time */
+    HANDED_OVER,
     NEAR_ENDS, /* these three choose the outputs; see harness/matmul/extremes.h */
     PAST_ENDS,
     LONE_FLAGS
@@ -56,8 +61,9 @@ typedef struct aim {
 
 static aim aim_of(int64_t round)
 {
-    static const int turns[] = {[FREE] = 4,      [FULL_TILES] = 12, [TALL] = 1,       [DEEP] = 1,
-                                [NEAR_ENDS] = 4, [PAST_ENDS] = 8,   [LONE_FLAGS] = 24};
+    static const int turns[] = {
+        [FREE] = 4,        [FULL_TILES] = 12, [TALL] = 1,      [DEEP] = 1,
+        [HANDED_OVER] = 4, [NEAR_ENDS] = 4,   [PAST_ENDS] = 8, [LONE_FLAGS] = 24};
     theme theme = FREE;
     for (round %= T4_MATMUL_ROUNDS; round >= turns[theme]; theme++)
         round -= turns[theme];
@@ -82,6 +88,15 @@ static void draw_shape(const t4_case_request *request, t4_layer_recipe *recipe)
                 (is_long ? T4_SPLIT_INPUTS : 0);
 }
 
+t4_grid_wish t4_draw_wish(t4_draws *draws, const char *kernel)
+{
+    t4_grid_wish wish = {.kernel = kernel};
+    wish.is_short = t4_draw_one_in(draws, 3);
+    wish.one_slice = t4_draw_one_in(draws, 3);
+    wish.hands_over = t4_draw_one_in(draws, 2);
+    return wish;
+}
+
 static void draw_options(t4_draws *draws, const struct regime *regime, t4_case *test)
 {
     t4_layer_case *state = test->state;
@@ -90,12 +105,11 @@ static void draw_options(t4_draws *draws, const struct regime *regime, t4_case *
     options->m = t4_draw_range(draws, regime->low, regime->high);
     options->x_dtype = (t4_dtype)t4_max(0, t4_draw_range(draws, -1, DTYPES - 1));
     options->y_dtype = (t4_dtype)t4_min(DTYPES - 1, t4_draw_range(draws, 0, DTYPES));
-    options->batch_invariant = regime->path == T4_PATH_AUTO && t4_draw_one_in(draws, 2);
-    options->occupancy_percent = t4_draw_one_in(draws, 4) && regime->high < 193
-                                     ? (int)t4_draw_range(draws, 1, 100)
-                                     : regime->occupancy_percent;
+    options->batch_invariant = regime->high > 32 && t4_draw_one_in(draws, regime->kernel ? 4 : 2);
+    options->occupancy_percent = t4_draw_one_in(draws, 4) ? (int)t4_draw_range(draws, 1, 100) : 0;
     options->plain_grid = t4_draw_one_in(draws, 8);
-    test->sms = t4_draw_one_in(draws, 2) ? (int)t4_draw_range(draws, 1, 2) : 0;
+    test->sms = t4_draw_one_in(draws, 2) ? (int)t4_draw_range(draws, 1, 3) : 0;
+    state->layer.shape.wish = t4_draw_wish(draws, regime->kernel);
 }
 
 static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_case *test,
@@ -128,6 +142,14 @@ static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_ca
     } else if (at.theme == DEEP) {
         options->y_dtype = T4_F32;
         recipe->k += 3 * T4_SPLIT_INPUTS;
+    } else if (at.theme == HANDED_OVER) {
+        options->m = regime->high;
+        options->occupancy_percent = 1;
+        options->plain_grid = false;
+        recipe->n += WIDEST_TILE;
+        recipe->k += at.split ? 0 : T4_SPLIT_INPUTS / 2;
+        state->layer.shape.wish.hands_over = true;
+        test->sms = 2;
     }
 }
 
@@ -180,8 +202,9 @@ static void give_bias(aim at, t4_values values, t4_draws *draws, t4_case *test)
 static t4_status fill_matmul(t4_draws *draws, const t4_layer_recipe *recipe, aim at,
                              t4_values values, t4_case *test, t4_error *error)
 {
-    static const char *const theme_names[] = {"",           " full-tiles", " tall",      " deep",
-                                              " near-ends", " past-ends",  " lone-flags"};
+    static const char *const theme_names[] = {"",           " full-tiles",  " tall",
+                                              " deep",      " handed-over", " near-ends",
+                                              " past-ends", " lone-flags"};
     t4_layer_case *state = test->state;
     const t4_matmul_options *options = &state->args.options;
     /* A fuzzer's bytes are shared between the layer and x. */
@@ -209,9 +232,10 @@ t4_status t4_generate_matmul(const t4_case_request *request, t4_case *test, t4_e
     t4_layer_case *state = test->state;
     t4_draws *draws = request->draws;
     int64_t from_end = T4_MATMUL_CASES - 1 - request->index % T4_MATMUL_CASES;
-    if (request->size == T4_CASES_FULL && from_end / T4_WHOLE_PASS_CASES < 2) {
+    if (request->size == T4_CASES_FULL && from_end / T4_WHOLE_PASS_CASES < T4_LARGE_TILINGS) {
         t4_lone_aim lone = t4_aim_in_whole_pass(&t4_op_matmul, from_end);
-        lone.options.occupancy_percent = from_end < T4_WHOLE_PASS_CASES ? 0 : 50;
+        int regime = T4_MATMUL_REGIMES - 2 - (int)(from_end / T4_WHOLE_PASS_CASES);
+        state->layer.shape.wish.kernel = regimes[regime].kernel;
         return t4_generate_lone_case(request, &lone, test, error);
     }
     if (request->size == T4_CASES_MODEL) {

@@ -17,7 +17,8 @@ t4_status t4_pack_layer(t4_layer *layer, uint8_t **bytes, t4_error *error)
     const t4_weights *w = &layer->weights;
     t4_status status = t4_pack(w, &layer->packing, bytes, error);
     layer->info = (t4_layer_size){w->format, w->n, w->k, layer->packing.bytes};
-    layer->shape = (t4_layer_shape){w->format, w->n, layer->packing.layout.steps};
+    layer->shape =
+        (t4_layer_shape){w->format, w->n, layer->packing.layout.steps, layer->shape.wish};
     return status;
 }
 

@@ -95,7 +95,7 @@ t4_lone_aim t4_aim_in_whole_pass(const t4_op *op, int64_t turn)
     int64_t place = turn / T4_DECODERS % T4_WHOLE_PASS_PLACES;
     return (t4_lone_aim){op,
                          {.m = T4_PREFILL_M, .x_dtype = T4_F16},
-                         .row = place / 32 * T4_PASS_ROWS + place / 4 % 8 * 4,
+                         .row = place % 2 * T4_PASS_ROWS + place / 4,
                          .place = (int)(place % 4),
                          .unusual = turn % T4_DECODERS};
 }

@@ -7,7 +7,7 @@
 
 enum {
     T4_PASS_ROWS = 64,         /* that the epilogue takes at a time */
-    T4_WHOLE_PASS_PLACES = 64, /* outputs that prefill's unrolled f16 ending treats apart */
+    T4_WHOLE_PASS_PLACES = 16, /* outputs that the unrolled f16 ending treats apart */
     T4_PREFILL_M = 256
 };
 

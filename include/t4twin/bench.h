@@ -63,7 +63,7 @@ T4_API t4_status t4_probe(t4_device *device, t4_probe_callback *callback, void *
  * activations, the cycles, time and joules include their quantising. */
 typedef struct t4_replayed {
     const char *kernel;
-    double fill;       /* the share of the SMs' places for blocks that has work */
+    double fill;       /* the SMs' mean work over the busiest one's */
     const char *limit; /* the busiest pipe */
     /* At a clock so low that memory keeps up; and the clock at which so many cycles consume the
      * packed layer at 270 GB/s. */

@@ -94,7 +94,8 @@ static t4_status plan(const void *untyped, const t4_planner *to, t4_error *error
     const t4_gate_up_args *args = untyped;
     const t4_layer *gate = args->pair.gate, *up = args->pair.up;
     t4_packed_pair packed = {{&gate->packing, &up->packing}, {gate->memory, up->memory}};
-    return t4_plan_norm_gate_up(&packed, order_of(&args->pair).chain_steps, &args->call, to->target,
+    t4_matmul_order order = order_of(&args->pair);
+    return t4_plan_norm_gate_up(&packed, order.k_slices, order.chain_steps, &args->call, to->target,
                                 to->plan, error);
 }
 

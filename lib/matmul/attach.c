@@ -84,7 +84,7 @@ t4_status t4_layer_attach(t4_device *device, const t4_layer_note *note, t4_addre
     const t4_packed *layout = &contents.packing.layout;
     **layer = (t4_layer){device,
                          {contents.format, layout->n, layout->k, size},
-                         {contents.format, layout->n, layout->steps},
+                         {contents.format, layout->n, .steps = layout->steps},
                          .packing = contents.packing,
                          memory,
                          true};

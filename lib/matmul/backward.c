@@ -1,5 +1,6 @@
 /* dX = dY W. */
 #include "base/error.h"
+#include "base/util.h"
 #include "lib/matmul/matmul.h"
 #include "lib/weights.h"
 #include "ref/backward_input.h"
@@ -35,14 +36,21 @@ static t4_status twin(const void *untyped, const t4_target *target, t4_error *er
     return t4_backward_twin_rows(args, args->options.m, target, error);
 }
 
+t4_matmul_grid t4_backward_grid_of(const t4_layer_shape *shape, const t4_packed *turned,
+                                   const t4_matmul_options *options, const t4_target *target)
+{
+    t4_matmul_order order = t4_ref_backward_input_order(
+        options->m, T4_STEP_COLUMNS * (int64_t)turned->steps, t4_ceil_div(turned->tiles, 2));
+    return t4_choose_grid(&(t4_grid_request){turned, options, target, order.path, order.k_slices,
+                                             order.chain_steps, true, .wish = shape->wish});
+}
+
 static t4_status plan(const void *untyped, const t4_planner *to, t4_error *error)
 {
     const t4_matmul_args *args = untyped;
-    t4_matmul_order order = order_of(args);
     t4_packing turned = t4_transposed_shape(&args->layer->packing);
-    t4_matmul_grid grid = t4_matmul_make_grid(&turned, &args->options, to->target,
-                                              t4_choose_backward_tiling(order.k_slices),
-                                              order.k_slices, order.chain_steps);
+    t4_matmul_grid grid =
+        t4_backward_grid_of(&args->layer->shape, &turned.layout, &args->options, to->target);
     t4_matmul_buffers buffers = t4_matmul_buffers_of(args);
     return t4_plan_backward_input(&args->layer->packing, &args->options, &grid, &buffers,
                                   to->workspace, to->plan, error);

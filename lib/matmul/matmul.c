@@ -41,9 +41,9 @@ t4_matmul_grid t4_matmul_grid_of(const t4_layer_shape *shape, const t4_packing *
                                  const t4_matmul_options *options, const t4_target *target)
 {
     t4_matmul_order order = order_of(shape, options, target);
-    return t4_matmul_make_grid(packing, options, target,
-                               t4_choose_tiling(options, order.path, order.k_slices),
-                               order.k_slices, order.chain_steps);
+    return t4_forward_grid(&(t4_grid_request){&packing->layout, options, target, order.path,
+                                              order.k_slices, order.chain_steps,
+                                              .wish = shape->wish});
 }
 
 static t4_status check_output(const t4_matmul_args *args, t4_error *error)
@@ -140,8 +140,10 @@ t4_status t4_matmul_describe(const t4_layer *layer, const t4_matmul_options *opt
         return T4_OK;
     t4_matmul_grid grid = t4_matmul_grid_of(&layer->shape, &layer->packing, options, target);
     snprintf(info->explanation + length, sizeof info->explanation - (size_t)length,
-             " %s of %s runs %" PRId64 " item(s) on %" PRId64 " block(s) of %d threads.",
-             grid.tiling->kernel, layer->packing.module, grid.items, grid.blocks, grid.threads);
+             " %s of %s runs %" PRId64 " item(s) on %" PRId64
+             " block(s) of %d threads, which fill %.0f%% of the SMs.",
+             grid.tiling->kernel, layer->packing.module, grid.items, grid.blocks, grid.threads,
+             100 * t4_matmul_fill(&grid));
     return T4_OK;
 }
 

@@ -13,6 +13,7 @@ typedef struct t4_layer_shape {
     t4_format format;
     int64_t n;
     int64_t steps;
+    t4_grid_wish wish;
 } t4_layer_shape;
 
 struct t4_layer {
@@ -56,6 +57,10 @@ t4_status t4_matmul_check(const t4_matmul_args *args, const char *x_name, t4_err
 
 t4_matmul_grid t4_matmul_grid_of(const t4_layer_shape *shape, const t4_packing *packing,
                                  const t4_matmul_options *options, const t4_target *target);
+
+/* `turned` is from t4_transposed_shape. */
+t4_matmul_grid t4_backward_grid_of(const t4_layer_shape *shape, const t4_packed *turned,
+                                   const t4_matmul_options *options, const t4_target *target);
 
 /* The twins on the first `rows` rows alone, summed as the whole call sums them. */
 t4_status t4_matmul_twin_rows(const t4_matmul_args *args, int64_t rows, const t4_target *target,

@@ -7,9 +7,6 @@
 #include "lib/matmul/pack.h"
 #include "tests/matmul/layers.h"
 
-static const int64_t model_layers[][2] = {
-    {14336, 4096}, {4096, 14336}, {28672, 8192}, {4096, 4096}};
-
 typedef struct counted {
     const t4_emu_stats *stats;
     double packed_bytes;
@@ -87,22 +84,26 @@ TEST(prefill_does_200_flops_a_dram_byte)
     ck_assert_double_ge(2.0 * M * N * K / bytes, 200);
 }
 
-/* N = 4096 makes 128 items below prefill, which is 3.2 waves; docs/performance.md says why. */
-TEST_EACH(plans_for_a_t4_keep_to_their_cap_and_fill_their_waves, 0, 16)
+/* Layers of 16 million weights or more, from Llama 2 and 3 and Qwen 2.5 and 3. */
+TEST_EACH(plans_for_a_t4_keep_to_their_cap_and_fill_the_sms, 0, 18)
 {
-    static const int64_t batches[] = {1, 16, 64, 2048};
-    int64_t m = batches[_i % 4], n = model_layers[_i / 4][0],
-            steps = model_layers[_i / 4][1] / T4_STEP_COLUMNS;
+    static const int64_t layers[][2] = {
+        {6144, 4096},  {4096, 4096},  {14336, 4096}, {4096, 14336}, {8192, 8192},  {28672, 8192},
+        {8192, 28672}, {11008, 4096}, {4096, 11008}, {8192, 3072},  {3072, 8192},  {4608, 3584},
+        {18944, 3584}, {3584, 18944}, {9728, 2560},  {2560, 9728},  {12288, 4096}, {4096, 12288}};
+    int64_t n = layers[_i][0], steps = layers[_i][1] / T4_STEP_COLUMNS;
     t4_packing packing = {
         .layout = {.tiles = (unsigned)n / T4_TILE_ROWS, .steps = (unsigned)steps}};
-    t4_matmul_grid grid =
-        t4_matmul_grid_of(&(t4_layer_shape){T4_FORMAT_U4, n, steps}, &packing,
-                          &(t4_matmul_options){.m = m}, &(t4_target){.sms = T4_SMS});
-    ck_assert_int_eq(grid.blocks, grid.resident_blocks);
-    ck_assert_int_eq(100 * grid.blocks * grid.threads / T4_SMS / T4_SM_THREADS, m <= 16 ? 50 : 25);
-    ck_assert_int_le(grid.blocks / T4_SMS * grid.shared_bytes, T4_SM_SHARED_BYTES);
-    double filled = (double)grid.items / (double)t4_round_up(grid.items, T4_SMS);
-    ck_assert_double_ge(filled, n > 4096 || m == 2048 ? 0.9 : 0.8);
+    for (int64_t m = 1; m <= 4096; m++) {
+        t4_matmul_grid grid =
+            t4_matmul_grid_of(&(t4_layer_shape){T4_FORMAT_U4, n, .steps = steps}, &packing,
+                              &(t4_matmul_options){.m = m}, &(t4_target){.sms = T4_SMS});
+        int64_t per_sm = t4_ceil_div(grid.blocks, T4_SMS);
+        ck_assert_int_le(100 * per_sm * grid.threads / T4_SM_THREADS, m <= 16 ? 50 : 25);
+        ck_assert_int_le(per_sm * grid.shared_bytes, T4_SM_SHARED_BYTES);
+        ck_assert_msg(t4_matmul_fill(&grid) >= 0.9, "M = %d fills %.2f", (int)m,
+                      t4_matmul_fill(&grid));
+    }
 }
 
 /* Bits a weight on disk, from each format's definition. */

@@ -1,6 +1,8 @@
 /* Awkward shapes, batch invariance and launch policies, on the emulator. */
 #include "harness/matmul/check_lanes.h"
+#include "harness/matmul/layer_case.h"
 #include "ref/weights.h"
+#include "t4twin/emu_stats.h"
 #include "tests/matmul/layers.h"
 
 static t4_device *emulator(void)
@@ -118,6 +120,100 @@ TEST_EACH(launch_policies_change_no_bit_and_leave_the_counters_ready, 0, 3)
         ASSERT_OK(t4_device_read(device, on_y, got, y_bytes, &error));
         ck_assert_mem_eq(got, wanted, y_bytes);
     }
+}
+
+static uint64_t mma_count(t4_device *device)
+{
+    const t4_emu_stats *stats = t4_emu_last_stats(t4_device_emulator(device));
+    uint64_t count = 0;
+    for (size_t i = 0; i < stats->instruction_count; i++)
+        if (strncmp(stats->instructions[i].spelling, "mma", 3) == 0)
+            count += stats->instructions[i].counters.warp_instructions;
+    return count;
+}
+
+static t4_case wished_case(t4_layer_case *state, const t4_op *op, t4_grid_wish wish, int64_t m,
+                           int64_t outputs, int64_t inputs)
+{
+    t4_error error;
+    t4_case test = {.state = state};
+    state->layer.weights = op == &t4_op_matmul ? typical(T4_FORMAT_U4, outputs, inputs)
+                                               : typical(T4_FORMAT_U4, inputs, outputs);
+    state->layer.shape.wish = wish;
+    state->args.options.m = m;
+    state->args.options.y_dtype = T4_F32;
+    state->args.options.occupancy_percent = 1;
+    ASSERT_OK(t4_layer_case_add_buffers(&test, op, &error));
+    t4_draw_values(&(t4_draws){0}, T4_VALUES_NORMAL, state->args.options.x_dtype,
+                   test.buffers[T4_BUFFER_X].data, m * inputs);
+    return test;
+}
+
+/* Three output tiles on two SMs. 1152 inputs leave the last slice short, and 2176 the last split.
+ */
+TEST_EACH(every_kernel_hands_over_in_mid_chain, 0, 11)
+{
+    static const struct {
+        t4_grid_wish wish;
+        int64_t m, outputs, inputs;
+        bool batch_invariant;
+    } rows[] = {{{"matmul_decode_8", .hands_over = true}, 3, 70, 1152, false},
+                {{"matmul_decode_16", .hands_over = true}, 11, 260, 2176, false},
+                {{"matmul_decode_16", .one_slice = true, true}, 11, 132, 1152, true},
+                {{"matmul_batch_48", true, .hands_over = true}, 19, 260, 1152, false},
+                {{"matmul_batch_64", .hands_over = true}, 51, 260, 640, false},
+                {{"matmul_batch_48", .hands_over = true}, 35, 260, 640, false},
+                {{"matmul_wide_64", .hands_over = true}, 130, 32, 1152, true},
+                {{"matmul_prefill", .hands_over = true}, 260, 32, 384, false},
+                {{"matmul_prefill", true, .hands_over = true}, 170, 32, 384, false},
+                {{"backward_batch_64", .hands_over = true}, 51, 384, 640, false},
+                {{"backward_prefill", .hands_over = true}, 260, 128, 384, false}};
+    t4_error error;
+    bool backward = rows[_i].wish.kernel[0] == 'b';
+    const t4_op *op = backward ? &t4_op_matmul_backward_input : &t4_op_matmul;
+    t4_layer_case state = {.args.options.batch_invariant = rows[_i].batch_invariant};
+    t4_case test =
+        wished_case(&state, op, rows[_i].wish, rows[_i].m, rows[_i].outputs, rows[_i].inputs);
+    t4_device *device = device_with((t4_device_options){.backend = T4_BACKEND_EMU, .sms = 2});
+    const t4_layer *layer = &state.layer;
+    t4_packing turned = t4_transposed_shape(&layer->packing);
+    t4_matmul_grid grid = backward ? t4_backward_grid_of(&layer->shape, &turned.layout,
+                                                         &state.args.options, &device->target)
+                                   : t4_matmul_grid_of(&layer->shape, &layer->packing,
+                                                       &state.args.options, &device->target);
+    ck_assert_str_eq(grid.tiling->kernel, rows[_i].wish.kernel);
+    ck_assert_int_gt(grid.share_steps, grid.chain_steps);
+    ASSERT_OK(t4_case_check(op, &test, device, &error));
+    t4_case_free(&test);
+}
+
+TEST(a_block_that_comes_too_early_starts_the_item_again)
+{
+    t4_error error;
+    uint64_t least = UINT64_MAX, most = 0;
+    for (uint64_t seed = 1; seed <= 12; seed++) {
+        t4_layer_case state = {0};
+        t4_case test =
+            wished_case(&state, &t4_op_matmul,
+                        (t4_grid_wish){"matmul_decode_8", .hands_over = true}, 2, 288, 512);
+        t4_device *device = device_with((t4_device_options){
+            .backend = T4_BACKEND_EMU, .sms = 8, .count = true, .schedule_seed = seed});
+        ASSERT_OK(t4_case_check(&t4_op_matmul, &test, device, &error));
+        least = mma_count(device) < least ? mma_count(device) : least;
+        most = mma_count(device) > most ? mma_count(device) : most;
+        t4_case_free(&test);
+    }
+    ck_assert_uint_gt(most, least);
+}
+
+TEST(chains_in_turn_each_take_the_planes_of_f32_x)
+{
+    t4_error error;
+    t4_layer_case state = {.args.options = {.x_dtype = T4_F32, .batch_invariant = true}};
+    t4_case test = wished_case(&state, &t4_op_matmul, (t4_grid_wish){.kernel = "matmul_wide_64"},
+                               40, 32, 1152);
+    ASSERT_OK(t4_case_check(&t4_op_matmul, &test, emulator(), &error));
+    t4_case_free(&test);
 }
 
 /* Each shift puts another code at each position, among neighbours that differ from it. */
