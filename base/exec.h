@@ -2,11 +2,15 @@
 #ifndef T4_BASE_EXEC_H
 #define T4_BASE_EXEC_H
 
-/* Eight numbers: unchecked, allow_races, allow_unwritten, strict_fences, arch, what may run,
- * schedule_seed and instruction_budget. */
+/* Fifteen numbers: unchecked, allow_races, allow_unwritten, strict_fences, arch, what may run,
+ * whether to trace, the traced thread and block, schedule_seed and instruction_budget. */
 #define T4_EXEC_OPTIONS "T4_EXEC_OPTIONS"
 
-/* A file to which the runtime adds one of the letters below when the run has gone wrong. */
+/* The two options that are text; unset for NULL. */
+#define T4_EXEC_ALLOWED_SITES "T4_EXEC_ALLOWED_SITES"
+#define T4_EXEC_TRACED_KERNEL "T4_EXEC_TRACED_KERNEL"
+
+/* A file to which the runtime adds a letter for each fault or refusal, and for its first trace. */
 #define T4_EXEC_VERDICT "T4_EXEC_VERDICT"
 
 /* The cure for a program whose own runtime cannot be replaced. */
@@ -21,7 +25,8 @@ enum {
 
 enum {
     T4_EXEC_FAULTED = 'f',
-    T4_EXEC_REFUSED = 'r'
+    T4_EXEC_REFUSED = 'r',
+    T4_EXEC_TRACED = 't'
 };
 
 #endif

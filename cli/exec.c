@@ -1,16 +1,14 @@
 /* t4 exec: runs a CUDA program with the stand-in runtime and driver in place of NVIDIA's. */
 #include <elf.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/elf.h"
@@ -19,12 +17,15 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/util.h"
-#include "cli/cli.h"
-#include "t4twin/types.h"
+#include "cli/emu_options.h"
+#include "cli/exec_child.h"
 
 typedef struct request {
-    bool unchecked, allow_races, allow_unwritten, strict_fences;
-    const char *on, *arch, *schedule, *budget;
+    const char *on;
+    cli_emu_request emu;
+    t4_emu_options options;
+    uint64_t schedules;
+    int images;
 } request;
 
 static bool is_program(const char *path)
@@ -142,83 +143,120 @@ static t4_status offer_stand_ins(t4_error *error)
     return prepend("LD_PRELOAD", strchr(folder, ' ') ? name : preload, error);
 }
 
-static t4_status pass_options(const request *r, t4_error *error)
+static t4_status read_options(request *r, t4_error *error)
 {
-    t4_arch arch = T4_ARCH_TURING;
-    uint64_t seed = 0, budget = 0;
     static const char *const back_ends[] = {"emu", "sass"};
     int on = 0;
     if (r->on)
         T4_TRY(t4_parse_choice("back end", r->on, back_ends, T4_COUNT(back_ends), &on, error));
-    int images = !r->on ? T4_EXEC_PTX | T4_EXEC_MACHINE_CODE
-                 : on   ? T4_EXEC_MACHINE_CODE
-                        : T4_EXEC_PTX;
-    if (r->arch)
-        T4_TRY(t4_arch_parse(r->arch, &arch, error));
-    if (r->schedule)
-        T4_TRY(cli_parse_number("--schedule", r->schedule, 0, UINT64_MAX, &seed, error));
-    if (r->budget)
-        T4_TRY(cli_parse_number("--budget", r->budget, 1, UINT64_MAX, &budget, error));
-    char text[96];
-    snprintf(text, sizeof text, "%d %d %d %d %d %d %" PRIu64 " %" PRIu64, r->unchecked,
-             r->allow_races, r->allow_unwritten, r->strict_fences, (int)arch, images, seed, budget);
-    return setenv(T4_EXEC_OPTIONS, text, 1) ? T4_NO_MEMORY(error, "the environment") : T4_OK;
+    r->images = !r->on ? T4_EXEC_PTX | T4_EXEC_MACHINE_CODE
+                : on   ? T4_EXEC_MACHINE_CODE
+                       : T4_EXEC_PTX;
+    if (r->options.traced_kernel && !r->emu.trace)
+        return T4_BAD_INPUT(error, "--trace-kernel goes with --trace");
+    return cli_emu_read(&r->emu, &r->options, &r->schedules, error);
 }
 
-static pid_t child;
-
-static void pass_signal(int number)
+static int set_or_unset(const char *variable, const char *value)
 {
-    kill(child, number);
+    return value ? setenv(variable, value, 1) : unsetenv(variable);
 }
 
-static int wait_for_child(void)
+static t4_status pass_options(const request *r, uint64_t seed, t4_error *error)
 {
-    /* The terminal sends the first two to the program as well. */
-    signal(SIGINT, SIG_IGN);
-    signal(SIGQUIT, SIG_IGN);
-    signal(SIGTERM, pass_signal);
-    signal(SIGHUP, pass_signal);
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
-    if (!WIFSIGNALED(status))
-        return WEXITSTATUS(status);
-    if (WTERMSIG(status) != SIGPIPE)
-        cli_warn("the program was ended by a signal: %s", strsignal(WTERMSIG(status)));
-    return 128 + WTERMSIG(status);
-}
-
-/* The verdict is a file in memory, which any process that the program starts can reach. */
-static t4_status run(const char *path, char **argv, int *exit_status, t4_error *error)
-{
-    int verdicts = memfd_create("verdict", MFD_CLOEXEC);
-    char name[64], verdict;
-    snprintf(name, sizeof name, "/proc/%ld/fd/%d", (long)getpid(), verdicts);
-    signal(SIGCHLD, SIG_DFL);
-    if (verdicts < 0 || setenv(T4_EXEC_VERDICT, name, 1) || (child = fork()) < 0)
-        return T4_FAIL(error, T4_ERR_IO, "cannot start %s: %s", path, strerror(errno));
-    if (!child) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        execvp(path, argv);
-        _exit(cli_finish(T4_FAIL(error, T4_ERR_IO, "cannot run %s: %s", path, strerror(errno)),
-                         error));
-    }
-    *exit_status = wait_for_child();
-    if (read(verdicts, &verdict, 1) == 1)
-        *exit_status = verdict == T4_EXEC_FAULTED ? CLI_EXIT_FAULT : CLI_EXIT_USAGE;
-    close(verdicts);
+    const t4_emu_options *o = &r->options;
+    const uint32_t *thread = o->traced_thread, *block = o->traced_block;
+    char text[160];
+    snprintf(text, sizeof text, "%d %d %d %d %d %d %d %u %u %u %u %u %u %" PRIu64 " %" PRIu64,
+             o->unchecked, o->allow_races, o->allow_unwritten, r->emu.strict_fences, (int)o->arch,
+             r->images, o->trace != NULL, thread[0], thread[1], thread[2], block[0], block[1],
+             block[2], seed, o->instruction_budget);
+    if (setenv(T4_EXEC_OPTIONS, text, 1) || set_or_unset(T4_EXEC_ALLOWED_SITES, o->allowed_sites) ||
+        set_or_unset(T4_EXEC_TRACED_KERNEL, o->traced_kernel))
+        return T4_NO_MEMORY(error, "the environment");
     return T4_OK;
 }
 
-static t4_status execute(const request *r, char **argv, int *exit_status, t4_error *error)
+/* Gives what the program printed. */
+static t4_status run_captured(const request *r, const cli_child *child, uint64_t seed,
+                              cli_outcome *outcome, t4_file *printed, t4_error *error)
+{
+    T4_TRY(pass_options(r, seed, error));
+    int output = memfd_create("output", MFD_CLOEXEC);
+    if (output < 0 || fcntl(output, F_SETFL, O_APPEND) != 0)
+        return T4_FAIL(error, T4_ERR_IO, "cannot keep the program's output: %s", strerror(errno));
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", output);
+    t4_status status = cli_child_run(child, output, outcome, error);
+    if (status == T4_OK)
+        status = t4_file_open(path, printed, error);
+    close(output);
+    return status;
+}
+
+static void show(const t4_file *printed)
+{
+    if (printed->size)
+        fwrite(printed->bytes, 1, printed->size, stdout);
+    fflush(stdout);
+}
+
+/* Returns whether the two differ. */
+static bool compare(const t4_file *first, const t4_file *later, uint64_t first_seed, uint64_t seed)
+{
+    int64_t same = 0, line = 1;
+    while (same < t4_min(first->size, later->size) && first->bytes[same] == later->bytes[same])
+        line += first->bytes[same++] == '\n';
+    char what[64];
+    snprintf(what, sizeof what, "line %" PRId64 " of the output", line);
+    bool differs = same < t4_max(first->size, later->size);
+    if (differs)
+        cli_warn_of_schedules(what, first_seed, seed);
+    return differs;
+}
+
+/* Shows the output of the run that fails, or else of the first. */
+static t4_status try_schedules(const request *r, cli_child *child, cli_outcome *outcome,
+                               t4_error *error)
+{
+    uint64_t first_seed = r->options.schedule_seed, seed = first_seed;
+    t4_file first, later;
+    T4_TRY(cli_child_keep_input(child, error));
+    T4_TRY(run_captured(r, child, seed, outcome, &first, error));
+    t4_status status = T4_OK;
+    for (bool differs = false; !outcome->exit_status && seed + 1 - first_seed < r->schedules;) {
+        if ((status = run_captured(r, child, ++seed, outcome, &later, error)) != T4_OK)
+            break;
+        if (outcome->exit_status)
+            show(&later);
+        else
+            differs = differs || compare(&first, &later, first_seed, seed);
+        t4_file_close(&later);
+    }
+    if (!outcome->exit_status || seed == first_seed)
+        show(&first);
+    if (outcome->exit_status)
+        cli_say_failed_schedule(seed);
+    t4_file_close(&first);
+    return status;
+}
+
+static t4_status execute(request *r, char **argv, cli_outcome *outcome, t4_error *error)
 {
     char path[PATH_MAX];
-    T4_TRY(pass_options(r, error));
+    cli_child child = {path, argv, .record = -1, .start = -1};
+    T4_TRY(read_options(r, error));
     T4_TRY(find_program(argv[0], path, error));
     T4_TRY(inspect_program(path, error));
     T4_TRY(offer_stand_ins(error));
-    return run(path, argv, exit_status, error);
+    if (r->schedules > 1)
+        return try_schedules(r, &child, outcome, error);
+    T4_TRY(pass_options(r, r->options.schedule_seed, error));
+    T4_TRY(cli_child_run(&child, STDOUT_FILENO, outcome, error));
+    if (r->emu.trace && !outcome->has_traced)
+        cli_warn("nothing was traced: no kernel%s was launched",
+                 r->options.traced_kernel ? " of that name" : "");
+    return T4_OK;
 }
 
 int cli_exec(int argc, char **argv)
@@ -227,17 +265,9 @@ int cli_exec(int argc, char **argv)
     const cli_option options[] = {
         {"--on", "emu|sass", "run the PTX or the machine code (default: the PTX, if there is any)",
          .value = &r.on},
-        {"--unchecked", NULL, "check only bounds and alignment", .flag = &r.unchecked},
-        {"--allow-races", NULL, "do not look for races", .flag = &r.allow_races},
-        {"--allow-unwritten", NULL, "do not look for uninitialised reads",
-         .flag = &r.allow_unwritten},
-        {"--strict-fences", NULL, "demand the reader's fence after every atomic",
-         .flag = &r.strict_fences},
-        {"--arch", "turing|hopper|...", "the mma arithmetic (default turing)", .value = &r.arch},
-        {"--schedule", "SEED", "shuffle warps and blocks, in an order that replays",
-         .value = &r.schedule},
-        {"--budget", "N", "warp instructions a launch may run (default: 2^28 with no block ending)",
-         .value = &r.budget},
+        CLI_EMU_OPTIONS(r.emu),
+        {"--trace-kernel", "NAME", "trace only the launches of this kernel",
+         .value = &r.options.traced_kernel},
     };
     const cli_syntax syntax = {
         .usage = "t4 exec [OPTION...] PROGRAM [ARG...]",
@@ -255,7 +285,8 @@ int cli_exec(int argc, char **argv)
     };
     argv[cli_parse(&syntax, argc, argv)] = NULL;
     t4_error error;
-    int exit_status = 0;
-    t4_status status = execute(&r, argv, &exit_status, &error);
-    return status == T4_OK ? exit_status : cli_finish(status, &error);
+    cli_outcome outcome = {0};
+    t4_status status = execute(&r, argv, &outcome, &error);
+    free(r.emu.allow);
+    return status == T4_OK ? outcome.exit_status : cli_finish(status, &error);
 }

@@ -1,51 +1,30 @@
 /* t4 run: anyone's kernel, on the emulator or a GPU. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/demangle.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/util.h"
-#include "cli/cli.h"
+#include "cli/emu_options.h"
 #include "cli/run_args.h"
 #include "cli/run_stats.h"
 
 typedef struct request {
-    const char *grid, *block, *shared, *stats, *on, *arch, *schedule, *budget, *threads;
-    const char *clock, *sample;
-    bool unchecked, allow_races, allow_unwritten, strict_fences, cooperative, portable;
+    const char *grid, *block, *shared, *stats, *on, *threads, *clock, *sample;
+    bool cooperative, portable;
+    cli_emu_request emu;
+    uint64_t schedules;
     const char *path;
     char **words; /* the ARGs */
     int word_count;
     t4_emu_options options;
     t4_emu_launch launch;
+    bool has_reported, has_differed;
 } request;
-
-static t4_status read_extents(const char *option, const char *text, uint32_t extents[3],
-                              t4_error *error)
-{
-    extents[0] = extents[1] = extents[2] = 1;
-    for (int axis = 0; text; axis++) {
-        size_t length = strcspn(text, ",");
-        char part[32];
-        if (axis == 3 || length >= sizeof part)
-            return T4_BAD_INPUT(error, "%s takes up to three numbers: X,Y,Z", option);
-        snprintf(part, sizeof part, "%.*s", (int)length, text);
-        uint64_t extent;
-        T4_TRY(cli_parse_number(option, part, 1, UINT32_MAX, &extent, error));
-        extents[axis] = extent;
-        text = text[length] ? text + length + 1 : NULL;
-    }
-    return T4_OK;
-}
-
-static t4_status read_optional(const char *option, const char *text, uint64_t low, uint64_t high,
-                               uint64_t *number, t4_error *error)
-{
-    *number = 0;
-    return text ? cli_parse_number(option, text, low, high, number, error) : T4_OK;
-}
 
 /* A file or pipe gets the kernel's own bytes. A terminal gets nothing that could drive it. */
 static void print(void *context, const char *text, size_t size)
@@ -78,26 +57,19 @@ static t4_status read_options(request *r, t4_error *error)
 {
     static bool to_terminal;
     to_terminal = isatty(STDOUT_FILENO);
-    r->options = (t4_emu_options){.unchecked = r->unchecked,
-                                  .allow_races = r->allow_races,
-                                  .allow_unwritten = r->allow_unwritten,
-                                  .portable = r->portable,
+    r->options = (t4_emu_options){.portable = r->portable,
                                   .count = r->stats != NULL,
                                   .print = print,
                                   .notice = notice,
                                   .progress = progress,
                                   .sink_context = &to_terminal};
-    uint64_t shared, threads, mhz, waves;
-    T4_TRY(read_extents("--grid", r->grid, r->launch.grid, error));
-    T4_TRY(read_extents("--block", r->block, r->launch.block, error));
-    T4_TRY(read_optional("--shared", r->shared, 0, UINT32_MAX, &shared, error));
-    T4_TRY(read_optional("--threads", r->threads, 1, 1024, &threads, error));
-    T4_TRY(
-        read_optional("--schedule", r->schedule, 0, UINT64_MAX, &r->options.schedule_seed, error));
-    T4_TRY(
-        read_optional("--budget", r->budget, 1, UINT64_MAX, &r->options.instruction_budget, error));
-    T4_TRY(read_optional("--clock", r->clock, 300, 1590, &mhz, error));
-    T4_TRY(read_optional("--sample", r->sample, 1, UINT32_MAX, &waves, error));
+    uint64_t shared = 0, threads = 0, mhz = 0, waves = 0;
+    T4_TRY(cli_parse_point("--grid", r->grid, 1, r->launch.grid, error));
+    T4_TRY(cli_parse_point("--block", r->block, 1, r->launch.block, error));
+    T4_TRY(cli_parse_number("--shared", r->shared, 0, UINT32_MAX, &shared, error));
+    T4_TRY(cli_parse_number("--threads", r->threads, 1, 1024, &threads, error));
+    T4_TRY(cli_parse_number("--clock", r->clock, 300, 1590, &mhz, error));
+    T4_TRY(cli_parse_number("--sample", r->sample, 1, UINT32_MAX, &waves, error));
     if ((r->clock || r->sample) && !r->stats)
         return T4_BAD_INPUT(error, "--clock and --sample go with --stats");
     r->options.clock_mhz = mhz;
@@ -105,14 +77,19 @@ static t4_status read_options(request *r, t4_error *error)
     r->launch.shared_bytes = shared;
     r->launch.cooperative = r->cooperative;
     r->options.threads = threads;
-    return r->arch ? t4_arch_parse(r->arch, &r->options.arch, error) : T4_OK;
+    T4_TRY(cli_emu_read(&r->emu, &r->options, &r->schedules, error));
+    for (int axis = 0; axis < 3; axis++)
+        if (r->options.traced_thread[axis] >= r->launch.block[axis] ||
+            r->options.traced_block[axis] >= r->launch.grid[axis])
+            return T4_BAD_INPUT(error, "--trace %s names a thread outside the launch",
+                                r->emu.trace);
+    return T4_OK;
 }
 
 static t4_status wants_gpu(const request *r, bool is_cubin, bool *gpu, t4_error *error)
 {
-    bool needs_emulator = r->stats || r->arch || r->schedule || r->budget || r->threads ||
-                          r->unchecked || r->allow_races || r->allow_unwritten || r->cooperative ||
-                          r->portable || r->strict_fences;
+    bool needs_emulator =
+        r->stats || r->threads || r->cooperative || r->portable || cli_emu_is_requested(&r->emu);
     static const char *const choices[] = {"emu", "cuda", "sass"};
     int emulator = is_cubin ? 2 : 0;
     int choice = !r->on && !is_cubin && !needs_emulator && t4_gpu_count() > 0 ? 1 : emulator;
@@ -145,20 +122,78 @@ static t4_status save(const request *r, const cli_run_args *args, t4_error *erro
     return t4_output_finish(&output, status, error);
 }
 
+static t4_status load(const request *r, t4_emu *emu, const t4_file *ptx, t4_emu_module **module,
+                      t4_emu_kernel *kernel, t4_error *error)
+{
+    t4_emu_set_strict_fences(emu, r->emu.strict_fences);
+    T4_TRY(t4_emu_load(emu, r->path, (const char *)ptx->bytes, ptx->size, module, error));
+    T4_TRY(t4_emu_describe(emu, *module, r->launch.kernel, kernel, error));
+    return t4_emu_validate(emu, *module, error);
+}
+
+/* Prints every fault, where the error holds only some. */
+static t4_status launch(request *r, t4_emu *emu, t4_emu_module *module, uint64_t seed,
+                        t4_error *error)
+{
+    t4_status status = t4_emu_run(emu, module, &r->launch, error);
+    size_t count = 0;
+    for (const t4_emu_report *report; (report = t4_emu_last_report(emu, count)); count++)
+        cli_finish(T4_FAIL(error, status, "%s", report->text), error);
+    r->has_reported = count;
+    if (count > 1)
+        fprintf(stderr, "t4: %zu faults\n", count);
+    if (count && r->schedules > 1)
+        cli_say_failed_schedule(seed);
+    return status;
+}
+
+static t4_status run_again(request *r, t4_emu *emu, const t4_file *ptx, const cli_run_args *args,
+                           uint64_t seed, t4_error *error)
+{
+    t4_emu_module *module;
+    t4_emu_kernel kernel;
+    char difference[300];
+    T4_TRY(load(r, emu, ptx, &module, &kernel, error));
+    T4_TRY(cli_run_args_repeat(args, emu, error));
+    T4_TRY(launch(r, emu, module, seed, error));
+    T4_TRY(cli_run_args_compare(args, emu, difference, sizeof difference, error));
+    if (*difference && !r->has_differed)
+        cli_warn_of_schedules(difference, r->options.schedule_seed, seed);
+    r->has_differed |= *difference != 0;
+    return T4_OK;
+}
+
+/* Each has an emulator of its own, so that it starts from the same variables and heap. */
+static t4_status try_other_schedules(request *r, const t4_file *ptx, const cli_run_args *args,
+                                     t4_error *error)
+{
+    t4_emu_options options = r->options;
+    options.print = options.notice = NULL;
+    options.count = r->sample;
+    t4_status status = T4_OK;
+    for (uint64_t i = 1; i < r->schedules && status == T4_OK; i++) {
+        t4_emu *emu;
+        options.schedule_seed++;
+        T4_TRY(t4_emu_create(&options, &emu, error));
+        status = run_again(r, emu, ptx, args, options.schedule_seed, error);
+        t4_emu_destroy(emu);
+    }
+    return status;
+}
+
 static t4_status run_on_emulator(request *r, t4_emu *emu, const t4_file *ptx, cli_run_args *args,
                                  t4_error *error)
 {
     t4_emu_module *module;
     t4_emu_kernel kernel;
-    T4_TRY(t4_emu_load(emu, r->path, (const char *)ptx->bytes, ptx->size, &module, error));
-    T4_TRY(t4_emu_describe(emu, module, r->launch.kernel, &kernel, error));
-    T4_TRY(t4_emu_validate(emu, module, error));
-    t4_emu_set_strict_fences(emu, r->strict_fences);
+    T4_TRY(load(r, emu, ptx, &module, &kernel, error));
     args->target.emu = emu;
+    args->keeps_inputs = r->schedules > 1;
     T4_TRY(cli_run_args_read(args, r->words, r->word_count, &kernel, error));
     r->launch.args = (const void *const *)args->values;
     r->launch.arg_count = args->count;
-    return t4_emu_run(emu, module, &r->launch, error);
+    T4_TRY(launch(r, emu, module, r->options.schedule_seed, error));
+    return try_other_schedules(r, ptx, args, error);
 }
 
 /* The driver runs more than the emulator reads, and cannot check arguments. So they are checked
@@ -181,7 +216,7 @@ static t4_status run_on_gpu(request *r, t4_emu *emu, const t4_file *ptx, cli_run
         cli_warn("the arguments are not checked: %s", why.message);
     T4_TRY(cli_run_args_read(args, r->words, r->word_count, known ? &kernel : NULL, error));
     if (known && args->count != kernel.param_count)
-        return T4_BAD_INPUT(error, "%s takes %zu arguments, not %zu", kernel.name,
+        return T4_BAD_INPUT(error, "%s takes %zu arguments, not %zu", T4_SHOWN(kernel.name),
                             kernel.param_count, args->count);
     launch.kernel = known ? kernel.name : r->launch.kernel;
     memcpy(launch.grid, r->launch.grid, sizeof launch.grid);
@@ -217,7 +252,7 @@ static t4_status run(request *r, t4_error *error)
 static const char description[] =
     "Runs a kernel on the emulator, which checks it for out-of-bounds and misaligned access,\n"
     "uninitialised reads, races, wrong shuffle masks and deadlock. A fault is exit status 1,\n"
-    "and no file is written. A C++ kernel also answers to its plain name.\n\n"
+    "and no file is written. A C++ kernel also answers to its name in the source.\n\n"
     "One ARG for each parameter, in order:\n"
     "  u32=7  s32=-1  f32=1.5    a value; also u8, s8, u16, s16, u64, s64 and f64\n"
     "  in=FILE                   a pointer to the file's bytes, or to a .npy array's values\n"
@@ -235,22 +270,12 @@ int cli_run(int argc, char **argv)
         {"--shared", "BYTES", "dynamic shared memory", .value = &r.shared},
         {"--on", "emu|sass|cuda",
          "sass for a cubin; else cuda if there is a GPU and no option below", .value = &r.on},
-        {"--unchecked", NULL, "check only bounds and alignment", .flag = &r.unchecked},
-        {"--allow-races", NULL, "do not look for races", .flag = &r.allow_races},
-        {"--allow-unwritten", NULL, "do not look for uninitialised reads",
-         .flag = &r.allow_unwritten},
-        {"--strict-fences", NULL, "demand the reader's fence after every atomic",
-         .flag = &r.strict_fences},
+        CLI_EMU_OPTIONS(r.emu),
         {"--stats", "FILE.json", "write the counters, and machine code's modelled cycles",
          .value = &r.stats, .is_output = true},
         {"--clock", "MHZ", "the SM clock of those cycles (default 1590)", .value = &r.clock},
         {"--sample", "WAVES", "run only the first waves of blocks, and write only --stats",
          .value = &r.sample},
-        {"--arch", "turing|hopper|...", "the mma arithmetic (default turing)", .value = &r.arch},
-        {"--schedule", "SEED", "shuffle warps and blocks, in an order that replays",
-         .value = &r.schedule},
-        {"--budget", "N", "warp instructions allowed (default: 2^28 with no block finishing)",
-         .value = &r.budget},
         {"--cooperative", NULL, "launch so that grid.sync() works", .flag = &r.cooperative},
         {"--threads", "N", "host threads (default: OMP_NUM_THREADS, or every core)",
          .value = &r.threads},
@@ -269,5 +294,7 @@ int cli_run(int argc, char **argv)
     r.words = argv + 2;
     r.word_count = operands - 2;
     t4_error error;
-    return cli_finish(run(&r, &error), &error);
+    t4_status status = run(&r, &error);
+    free(r.emu.allow);
+    return r.has_reported ? CLI_EXIT_FAULT : cli_finish(status, &error);
 }

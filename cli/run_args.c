@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,23 +47,34 @@ static t4_status read_real(const char *word, const char *text, field *value, t4_
     return T4_OK;
 }
 
+static t4_status make_emulated(t4_emu *emu, const cli_run_buffer *buffer, const void *bytes,
+                               uint64_t *address, t4_error *error)
+{
+    T4_TRY(t4_emu_alloc(emu, buffer->size, address, error));
+    T4_TRY(t4_emu_label(emu, *address, buffer->word, error));
+    if (strncmp(buffer->word, "scratch=", 8) == 0)
+        return T4_OK;
+    return bytes ? t4_emu_write(emu, *address, bytes, buffer->size, error)
+                 : t4_emu_fill(emu, *address, 0, buffer->size, error);
+}
+
 /* With no bytes it holds zeros. */
 static t4_status make_buffer(cli_run_args *args, const char *word, const void *bytes,
                              cli_run_buffer *buffer, t4_error *error)
 {
-    t4_emu *emu = args->target.emu;
     t4_device *gpu = args->target.gpu;
+    buffer->word = word;
     if (gpu) {
         T4_TRY(t4_device_alloc(gpu, buffer->size, &buffer->address, error));
         return bytes ? t4_device_write(gpu, buffer->address, bytes, buffer->size, error)
                      : t4_device_fill(gpu, buffer->address, 0, buffer->size, error);
     }
-    T4_TRY(t4_emu_alloc(emu, buffer->size, &buffer->address, error));
-    T4_TRY(t4_emu_label(emu, buffer->address, word, error));
-    if (strncmp(word, "scratch=", 8) == 0)
-        return T4_OK;
-    return bytes ? t4_emu_write(emu, buffer->address, bytes, buffer->size, error)
-                 : t4_emu_fill(emu, buffer->address, 0, buffer->size, error);
+    if (bytes && args->keeps_inputs) {
+        if (!(buffer->input = malloc(buffer->size + 1)))
+            return T4_NO_MEMORY(error, word);
+        memcpy(buffer->input, bytes, buffer->size);
+    }
+    return make_emulated(args->target.emu, buffer, bytes, &buffer->address, error);
 }
 
 static t4_status claim_path(cli_run_buffer *buffer, const char *path, size_t length,
@@ -178,6 +190,13 @@ static t4_status read_param(cli_run_args *args, char ***words, char **end, size_
     return T4_OK;
 }
 
+/* nvcc names a parameter after its kernel's mangled name. */
+static const char *shown_name(const t4_emu_param *param)
+{
+    const char *number = strncmp(param->name, "_Z", 2) ? NULL : strstr(param->name, "_param_");
+    return number ? number + 1 : param->name;
+}
+
 t4_status cli_run_args_read(cli_run_args *args, char **words, int count,
                             const t4_emu_kernel *kernel, t4_error *error)
 {
@@ -193,8 +212,38 @@ t4_status cli_run_args_read(cli_run_args *args, char **words, int count,
             kernel && args->count <= kernel->param_count ? &kernel->params[args->count - 1] : NULL;
         if (param && param->size != size)
             return T4_BAD_INPUT(error, "argument %zu (%s) has %zu bytes, but parameter %s takes %u",
-                                args->count, *first == '{' ? "a struct" : first, size, param->name,
-                                param->size);
+                                args->count, *first == '{' ? "a struct" : first, size,
+                                shown_name(param), param->size);
+    }
+    return T4_OK;
+}
+
+/* The same allocations in the same order get the same addresses, so the values still hold. */
+t4_status cli_run_args_repeat(const cli_run_args *args, t4_emu *other, t4_error *error)
+{
+    uint64_t address;
+    for (size_t i = 0; i < args->buffer_count; i++)
+        T4_TRY(make_emulated(other, &args->buffers[i], args->buffers[i].input, &address, error));
+    return T4_OK;
+}
+
+t4_status cli_run_args_compare(const cli_run_args *args, t4_emu *other, char *text, size_t size,
+                               t4_error *error)
+{
+    uint8_t ours[4096], theirs[sizeof ours];
+    *text = 0;
+    for (const cli_run_buffer *b = args->buffers; b < args->buffers + args->buffer_count; b++) {
+        for (uint64_t at = 0; b->path && at < b->size; at += sizeof ours) {
+            size_t count = t4_min(sizeof ours, b->size - at), same = 0;
+            T4_TRY(t4_emu_read(args->target.emu, b->address + at, ours, count, error));
+            T4_TRY(t4_emu_read(other, b->address + at, theirs, count, error));
+            while (same < count && ours[same] == theirs[same])
+                same++;
+            if (same < count) {
+                snprintf(text, size, "byte %" PRIu64 " of %s", at + same, b->word);
+                return T4_OK;
+            }
+        }
     }
     return T4_OK;
 }
@@ -266,6 +315,7 @@ void cli_run_args_release(cli_run_args *args)
     for (size_t i = 0; i < args->buffer_count; i++) {
         free(args->buffers[i].path);
         free(args->buffers[i].header);
+        free(args->buffers[i].input);
         if (args->target.gpu)
             t4_device_free(args->target.gpu, args->buffers[i].address);
     }

@@ -15,6 +15,8 @@ typedef struct cli_run_target {
 typedef struct cli_run_buffer {
     char *path; /* NULL unless it is written back */
     uint64_t address, size;
+    const char *word;
+    uint8_t *input; /* kept only if asked */
     /* An input that is a NumPy array. Its header is kept, to be written back. */
     t4_npy_layout layout;
     uint8_t *header;
@@ -22,7 +24,8 @@ typedef struct cli_run_buffer {
 
 typedef struct cli_run_args {
     cli_run_target target;
-    void **values; /* one for each parameter */
+    bool keeps_inputs; /* for cli_run_args_repeat, as a pipe cannot be read again */
+    void **values;     /* one for each parameter */
     size_t count;
     cli_run_buffer *buffers;
     size_t buffer_count;
@@ -32,6 +35,13 @@ typedef struct cli_run_args {
  * not NULL. Release them even after a failure. */
 t4_status cli_run_args_read(cli_run_args *args, char **words, int count,
                             const t4_emu_kernel *kernel, t4_error *error);
+
+/* Makes the buffers as they first were in another emulator, which has loaded the same. */
+t4_status cli_run_args_repeat(const cli_run_args *args, t4_emu *other, t4_error *error);
+
+/* Describes the first byte of an output that differs there; or leaves the text empty. */
+t4_status cli_run_args_compare(const cli_run_args *args, t4_emu *other, char *text, size_t size,
+                               t4_error *error);
 
 /* Writes the out= and inout= files: all of them, or none. */
 t4_status cli_run_args_save(const cli_run_args *args, t4_error *error);

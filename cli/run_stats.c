@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/demangle.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -179,6 +180,8 @@ t4_status cli_write_stats(t4_output *output, const t4_emu_stats *stats, const ch
     json_t *root = json_object();
     add(&b, root, "version", STATS_VERSION);
     put(&b, root, "kernel", text(stats->kernel));
+    char name[4096];
+    put(&b, root, "demangled", text(t4_demangle(name, sizeof name, stats->kernel)));
     const uint32_t *grid = launch->grid, *block = launch->block;
     put(&b, root, "grid", json_pack("[iii]", (int)grid[0], (int)grid[1], (int)grid[2]));
     put(&b, root, "block", json_pack("[iii]", (int)block[0], (int)block[1], (int)block[2]));

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "emu/check/flags.h"
 #include "emu/check/order.h"
+#include "emu/check/tickets.h"
 #include "emu/check/vector_clock.h"
-#include "emu/core/report.h"
+#include "emu/core/findings.h"
 
 enum {
     MAX_SLOTS = 4,
@@ -18,6 +20,11 @@ static uint64_t thread_of(const emu_visit *v, uint64_t stamp)
 {
     return stamp >> v->warp->launch->stamp.thread_shift &
            ((UINT64_C(1) << v->warp->launch->stamp.thread_bits) - 1);
+}
+
+static uint32_t clock_of(const emu_visit *v, uint64_t stamp)
+{
+    return stamp >> v->warp->launch->stamp.clock_shift;
 }
 
 static const ptx_instr *instr_of(const emu_visit *v, uint64_t stamp)
@@ -96,10 +103,20 @@ static bool is_stale(const emu_visit *v, uint64_t earlier)
     return earlier & EMU_CLASS_WRITE && v->access && v->access->in->is.non_coherent;
 }
 
-static const char *remedy(const emu_visit *v, uint64_t earlier)
+static bool is_stale_after_ticket(const emu_visit *v, unsigned lane, uint64_t earlier)
+{
+    return v->warp->block->order.tickets.latest && earlier & ~v->stamp & EMU_CLASS_WRITE &&
+           !(v->stamp & EMU_CLASS_STRONG) && v->access && v->access->allocation &&
+           t4_ticket_leaves_stale(v->access, lane, thread_of(v, earlier), clock_of(v, earlier));
+}
+
+static const char *remedy(const emu_visit *v, unsigned lane, uint64_t earlier)
 {
     uint64_t thread = thread_of(v, earlier), apart = thread ^ thread_of(v, v->stamp);
-    if (t4_order_awaits_fence(v->warp, thread, earlier >> v->warp->launch->stamp.clock_shift))
+    if (is_stale_after_ticket(v, lane, earlier))
+        return "the block read this before it drew its ticket, and so needs a __threadfence() too, "
+               "after the ticket";
+    if (t4_order_awaits_fence(v->warp, thread, clock_of(v, earlier)))
         return "the earlier thread fenced, but this one needs a __threadfence() too, after it "
                "reads the flag or takes the lock";
     return apart >> EMU_BLOCK_LEVEL  ? "blocks hand over by a __threadfence() and then an atomic"
@@ -107,8 +124,12 @@ static const char *remedy(const emu_visit *v, uint64_t earlier)
                                      : "even lanes of one warp need __syncwarp()";
 }
 
-static _Noreturn void report_race(const emu_visit *v, unsigned lane, uint64_t earlier)
+static __attribute__((noinline)) void report(const emu_visit *v, unsigned lane, uint64_t earlier,
+                                             uint64_t unless_polled)
 {
+    emu_suspect suspect = {T4_EMU_RACE, v->access->in, instr_of(v, earlier), unless_polled};
+    if (!t4_finding_is_new(v->warp, suspect))
+        return;
     const emu_launch *launch = v->warp->launch;
     uint64_t thread = thread_of(v, earlier);
     emu_text text = {0};
@@ -123,8 +144,13 @@ static _Noreturn void report_race(const emu_visit *v, unsigned lane, uint64_t ea
     if (is_stale(v, earlier))
         t4_say(&text, "\n  __ldg and const __restrict__ may miss what the same launch wrote");
     else
-        t4_say(&text, "\n  nothing orders these two; %s", remedy(v, earlier));
-    t4_stop(v->warp->worker, T4_ERR_FAULT, T4_EMU_RACE, text.chars);
+        t4_say(&text, "\n  nothing orders these two; %s", remedy(v, lane, earlier));
+    t4_finding_add(v->warp, suspect, &text);
+}
+
+static void report_race(const emu_visit *v, unsigned lane, uint64_t earlier)
+{
+    report(v, lane, earlier, 0);
 }
 
 /* Of two accesses that nothing orders. */
@@ -146,7 +172,8 @@ static bool is_chorus(const emu_visit *v, unsigned lane, uint64_t old)
     const ptx_instr *in = v->access->in;
     unsigned other = thread_of(v, old) % EMU_LANES;
     bool same = old == v->stamp + ((uint64_t)other << v->warp->launch->stamp.thread_shift) &&
-                v->access->lanes >> other & 1 && v->offset[other] == v->offset[lane] && !in->flow;
+                v->access->lanes >> other & 1 && v->offset[other] == v->offset[lane] &&
+                in->kind == PTX_STORE;
     for (const ptx_operand *o = in->operand + 1; same && o < in->operand + in->operand_count; o++)
         same = emu_get(v->warp, o, lane) == emu_get(v->warp, o, other);
     return same;
@@ -181,6 +208,28 @@ static bool draws_ticket(const emu_visit *v)
            !v->access->in->unread;
 }
 
+static bool is_volatile_store(const ptx_instr *in)
+{
+    return in->is.is_volatile && in->kind == PTX_STORE;
+}
+
+/* Of two strong accesses that nothing orders, and whose scopes suit. */
+static void check_volatile(const emu_visit *v, unsigned lane, uint64_t old)
+{
+    uint64_t address = emu_address(v->access, lane);
+    if ((is_volatile_store(v->access->in) || is_volatile_store(instr_of(v, old))) &&
+        !t4_flags_is_polled(v->warp->launch, address) && !is_chorus(v, lane, old))
+        report(v, lane, old, address);
+}
+
+/* A volatile store that may be data races with more than an atomic does. */
+static bool stands_for(const emu_visit *v, uint64_t a, uint64_t b)
+{
+    return subsumes(a, b) &&
+           (!(a & EMU_CLASS_STRONG) || !v->warp->launch->polled || draws_ticket(v) ||
+            is_volatile_store(instr_of(v, a)) || !is_volatile_store(instr_of(v, b)));
+}
+
 static void touch_cell(const emu_visit *v, emu_page *p, size_t index, unsigned lane)
 {
     uint64_t now = v->stamp + ((uint64_t)lane << v->warp->launch->stamp.thread_shift);
@@ -194,13 +243,12 @@ static void touch_cell(const emu_visit *v, emu_page *p, size_t index, unsigned l
             vacant = slot;
             continue;
         }
-        if (is_stale(v, old))
+        if (is_stale(v, old) || is_stale_after_ticket(v, lane, old))
             report_race(v, lane, old);
-        if ((old ^ now) >> v->warp->launch->stamp.thread_shift == 0 && subsumes(old, now) &&
+        if ((old ^ now) >> v->warp->launch->stamp.thread_shift == 0 && stands_for(v, old, now) &&
             !draws_ticket(v))
             return;
-        bool ordered = t4_order_precedes(v->warp, lane, thread_of(v, old),
-                                         old >> v->warp->launch->stamp.clock_shift);
+        bool ordered = t4_order_precedes(v->warp, lane, thread_of(v, old), clock_of(v, old));
         bool conflicts = !ordered && v->access && conflict(v, old, now);
         if (conflicts && is_strong(old, EMU_CLASS_WRITE) && !(now & EMU_CLASS_STRONG) &&
             !flag_write) {
@@ -209,9 +257,12 @@ static void touch_cell(const emu_visit *v, emu_page *p, size_t index, unsigned l
         }
         if (conflicts && !is_chorus(v, lane, old))
             report_race(v, lane, old);
+        if (!ordered && !conflicts && v->warp->launch->polled && v->access &&
+            old & now & EMU_CLASS_STRONG)
+            check_volatile(v, lane, old);
         has_polled |= ordered && is_strong(old, 0);
         ordered |= is_strong(old, EMU_CLASS_WRITE) && draws_ticket(v);
-        if (ordered && subsumes(now, old))
+        if (ordered && stands_for(v, now, old))
             *(vacant = slot) = 0;
         else if (!((old ^ now) & EMU_CLASS_MASK))
             peers[peer_count++] = slot;
@@ -279,7 +330,8 @@ void t4_cells_visit(const emu_visit *v, emu_page *p, uint32_t lanes)
     uint64_t obsolete = 1;
     if (class == EMU_CLASS_WRITE && v->shadow->since)
         obsolete = (uint64_t)v->shadow->since << format.clock_shift;
-    if ((class & (EMU_CLASS_STRONG | EMU_CLASS_BLOCK_SCOPE)) == EMU_CLASS_STRONG)
+    if ((class & (EMU_CLASS_STRONG | EMU_CLASS_BLOCK_SCOPE)) == EMU_CLASS_STRONG &&
+        !(v->access && is_volatile_store(v->access->in)))
         lanes = without_repeats(v, p, lanes);
     const uint32_t start = v->start, shift = p->granule_shift, count = v->size >> shift;
     EMU_EACH_LANE (lane, lanes) {

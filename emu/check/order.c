@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "emu/check/order_parts.h"
+#include "emu/check/tickets.h"
 
 bool t4_order_precedes(const emu_warp *warp, unsigned lane, uint64_t thread, uint32_t clock)
 {
@@ -174,6 +175,7 @@ void t4_order_retire(emu_worker *worker, emu_block *block)
             t4_vector_clock_drop(worker, &block->order.at_barrier[id]);
         t4_releases_clear(worker, &block->order.releases);
     }
+    t4_ticket_forget(worker, &block->order.tickets);
     for (uint32_t w = 0; w < worker->launch->warps; w++) {
         emu_warp_order *order = &block->warps[w].order;
         if (order->has_clocks)

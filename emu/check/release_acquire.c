@@ -1,6 +1,7 @@
 /* Order that passes from thread to thread through fences and strong accesses. */
 #include "base/util.h"
 #include "emu/check/order_parts.h"
+#include "emu/check/tickets.h"
 
 /* Whether these lanes have released the same in both scopes. */
 static bool fences_alike(const emu_warp *warp, uint32_t lanes)
@@ -78,6 +79,8 @@ static void acquire(emu_warp *warp, uint32_t lanes, int widest)
         t4_vector_clock_join(warp->worker, &read, warp->order.common.read[scope]);
         t4_vector_clock_join(warp->worker, &read, warp->block->order.common.read[scope]);
     }
+    if (widest == EMU_IN_GRID)
+        t4_ticket_acquired(warp, read);
     if (lanes == warp->live)
         t4_vector_clock_join(warp->worker, &warp->order.common.known, read);
     else
@@ -139,25 +142,6 @@ static emu_vector_clock *all_of(emu_worker *worker, emu_release *entry)
     return entry->known;
 }
 
-/* The model wants a fence after the atomic that reads a release. NVIDIA's guide has none after the
- * ticket that picks the last block, and GPUs get that right. They do fail a lock or a poll without
- * one, and whoever writes `.relaxed` asks for the model. */
-static bool is_forgiven_ticket(const emu_access *access, unsigned lane)
-{
-    const ptx_instr *in = access->in;
-    if (in->is.order != PTX_WEAK || access->warp->launch->strict_fences)
-        return false;
-    if (in->is.operation == PTX_ADD)
-        return ptx_extend(emu_get(access->warp, &in->operand[2], lane), in->is.type[0]) != 0;
-    return in->is.operation == PTX_INC || in->is.operation == PTX_DEC;
-}
-
-static bool acquires(const emu_access *access, unsigned lane)
-{
-    unsigned order = access->in->is.order;
-    return order == PTX_ACQUIRE || order == PTX_ACQ_REL || is_forgiven_ticket(access, lane);
-}
-
 static void pick_up(const emu_access *access, uint32_t lanes, int scope)
 {
     emu_warp *warp = access->warp;
@@ -170,7 +154,11 @@ static void pick_up(const emu_access *access, uint32_t lanes, int scope)
         return;
     emu_vector_clock *found = all_of(warp->worker, entry);
     note_clocks(warp);
-    EMU_EACH_LANE (lane, acquires(access, __builtin_ctz(lanes)) ? lanes : 0)
+    bool acquires = access->in->is.order == PTX_ACQUIRE || access->in->is.order == PTX_ACQ_REL;
+    bool is_forgiven = t4_ticket_is_forgiven(access, __builtin_ctz(lanes));
+    if (scope == EMU_IN_GRID && (acquires || is_forgiven))
+        (acquires ? t4_ticket_acquired : t4_ticket_drawn)(warp, found);
+    EMU_EACH_LANE (lane, acquires || is_forgiven ? lanes : 0)
         t4_vector_clock_join(warp->worker, &warp->order.lane_known[lane], found);
     t4_vector_clock_join(warp->worker, &warp->order.common.read[scope], found);
 }

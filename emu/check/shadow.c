@@ -10,6 +10,7 @@
 #include "base/util.h"
 #include "emu/check/cells.h"
 #include "emu/check/footprint.h"
+#include "emu/check/tickets.h"
 #include "emu/check/undefined.h"
 #include "emu/check/vector_clock.h"
 
@@ -144,9 +145,8 @@ static void visit_shared(const emu_visit *v, uint32_t lanes)
 }
 
 /* A page's lock also covers its written bits. */
-static void visit_global(const emu_visit *v, emu_access *access)
+static void visit_global(const emu_visit *v, emu_access *access, uint8_t *written)
 {
-    uint8_t *written = access->allocation->written;
     for (uint32_t lanes = access->lanes, within; lanes;) {
         emu_page *page = next_page(v, &lanes, &within);
         uint64_t parts = 0;
@@ -242,11 +242,11 @@ static bool all_written(const emu_access *access, const uint8_t *written)
     return !(~common & ((1u << access->size) - 1));
 }
 
-void t4_shadow_check(emu_access *access)
+static inline void check(emu_access *access, bool for_races, bool for_unwritten)
 {
     emu_warp *warp = access->warp;
     emu_allocation *allocation = access->allocation;
-    bool races = warp->launch->checks_races && !warp->block->order.exhausted;
+    bool races = for_races && !warp->block->order.exhausted;
     emu_visit v = {.warp = warp,
                    .access = access,
                    .stamp = races ? stamp_of(access) : 0,
@@ -255,10 +255,12 @@ void t4_shadow_check(emu_access *access)
     if (allocation) {
         /* Mapped host memory may start anywhere, and granules must follow the address. */
         uint64_t lead = allocation->address % 16;
+        uint8_t *written = for_unwritten ? allocation->written : NULL;
         v.start = access->bytes - allocation->bytes + lead;
         v.shadow = shadow_of(warp, &allocation->shadow, lead + allocation->size);
-        visit_global(&v, access);
-        if (warp->launch->footprint)
+        if (races || written)
+            visit_global(&v, access, written);
+        if (for_races && warp->launch->footprint)
             t4_footprint_mark(access);
         return;
     }
@@ -266,9 +268,23 @@ void t4_shadow_check(emu_access *access)
         v.shadow = shadow_of(warp, &warp->block->shadow, warp->launch->shared_bytes);
         check_shared_races(&v);
     }
-    if (warp->launch->checks_unwritten && !all_written(access, warp->block->shared_written))
+    if (for_unwritten && !all_written(access, warp->block->shared_written))
         EMU_EACH_LANE (lane, access->lanes)
             track_written(access, warp->block->shared_written, access->offset[lane], lane);
     if (warp->undefined.any && access->kind & EMU_WRITES)
         t4_undefined_store(access);
+}
+
+void t4_shadow_check(emu_access *access, bool for_races)
+{
+    const emu_launch *launch = access->warp->launch;
+    if (access->allocation && !(access->kind & EMU_WRITES) && launch->checks_races &&
+        emu_forgives_tickets(launch))
+        t4_ticket_note_read(access);
+    check(access, launch->checks_races && for_races, launch->checks_unwritten);
+}
+
+void t4_shadow_check_races(emu_access *access)
+{
+    check(access, true, false);
 }

@@ -8,8 +8,11 @@
 /* False if the grid is too large for any format. */
 bool t4_stamp_format(emu_launch *launch);
 
-/* Stops the launch at a race. Notes in the access what it reads unwritten. */
-void t4_shadow_check(emu_access *access);
+/* Reports races, if asked. Notes in it what it reads unwritten. */
+void t4_shadow_check(emu_access *access, bool for_races);
+
+/* Reports the races of a load that was not dropped after all. */
+void t4_shadow_check_races(emu_access *access);
 
 /* Both take NULL. */
 void t4_shadow_clear(struct emu_shadow *shadow);

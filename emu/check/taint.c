@@ -91,6 +91,18 @@ uint32_t t4_taint_through(const emu_warp *warp, const ptx_instr *in, const ptx_o
                    ? through_field(emu_get(warp, last - 1, 0), fixed, extended(source, bytes))
                    : ALL_BYTES;
     default:
+        if (source->type == PTX_F16X2 && in->operand->type == PTX_F16X2)
+            return (bytes & 3 ? 3 : 0) | (bytes & 12 ? 12 : 0);
         return ALL_BYTES;
     }
+}
+
+uint32_t t4_taint_lanes(const emu_warp *warp, const ptx_instr *in, uint32_t index)
+{
+    if (index < 3 && in->taint == PTX_TAINT_SELECT)
+        return emu_predicate(warp, &in->operand[3]) ^ -(uint32_t)(index == 2);
+    bool is_and = in->taint == PTX_TAINT_AND;
+    if (in->is.type[0] == PTX_PRED && (is_and || in->taint == PTX_TAINT_OR))
+        return emu_predicate(warp, &in->operand[3 - index]) ^ -(uint32_t)!is_and;
+    return EMU_ALL_LANES;
 }

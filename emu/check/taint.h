@@ -10,6 +10,9 @@
 uint32_t t4_taint_through(const emu_warp *warp, const ptx_instr *in, const ptx_operand *source,
                           uint32_t bytes);
 
+/* The lanes in which the results depend on a source, if the others are as they seem. */
+uint32_t t4_taint_lanes(const emu_warp *warp, const ptx_instr *in, uint32_t index);
+
 static inline uint32_t emu_size_of(const ptx_operand *operand)
 {
     return (ptx_bits(operand->type) + 7) / 8;

@@ -1,9 +1,9 @@
 #include "emu/check/undefined.h"
 
-#include "base/error.h"
+#include "base/util.h"
 #include "emu/check/taint.h"
 #include "emu/core/access.h"
-#include "emu/core/report.h"
+#include "emu/core/findings.h"
 
 /* An instruction that made undefined values, and what each lane last did there. */
 typedef struct emu_undefined_origin {
@@ -15,6 +15,12 @@ typedef struct emu_undefined_origin {
     uint64_t detail[EMU_LANES]; /* the address; or the mask, above the lane that was read */
 } emu_undefined_origin;
 
+/* Some lanes of an operand, and the bytes that are undefined in any of them. */
+typedef struct value {
+    uint32_t lanes, bytes;
+    const emu_undefined_origin *origin;
+} value;
+
 static bool is_shuffle(const ptx_instr *in)
 {
     return in->kind == PTX_SHUFFLE;
@@ -24,12 +30,13 @@ static void report(emu_warp *warp, const emu_undefined_origin *origin, unsigned 
                    const ptx_instr *use)
 {
     emu_launch *launch = warp->launch;
-    if (atomic_exchange(&launch->used_undefined, true))
+    emu_suspect suspect = {is_shuffle(origin->in) ? T4_EMU_WARP_MASK : T4_EMU_UNWRITTEN,
+                           use ? use : origin->in, .other = origin->in};
+    if (!t4_finding_is_new(warp, suspect))
         return;
     lane = origin->lanes >> lane & 1 ? lane : (unsigned)__builtin_ctz(origin->lanes);
-    launch->undefined_fault = is_shuffle(origin->in) ? T4_EMU_WARP_MASK : T4_EMU_UNWRITTEN;
     emu_text text = {0};
-    t4_say_heading(&text, launch, launch->undefined_fault);
+    t4_say_heading(&text, launch, suspect.fault);
     if (is_shuffle(origin->in)) {
         unsigned source = origin->detail[lane] % EMU_LANES, mask = origin->detail[lane] >> 32;
         t4_say(&text, "lane %u shuffles from lane %u, which is %s its mask 0x%08x", lane, source,
@@ -50,7 +57,7 @@ static void report(emu_warp *warp, const emu_undefined_origin *origin, unsigned 
         t4_say(&text, "\n  the value is used\n    at ");
         t4_say_place(&text, launch->program, use);
     }
-    t4_error_set(&launch->undefined_report, T4_ERR_FAULT, "%s", text.chars);
+    t4_finding_add(warp, suspect, &text);
 }
 
 /* What made the value that this lane finds, if an undefined one was stored there. */
@@ -90,171 +97,255 @@ static emu_undefined_origin *origin_at(emu_warp *warp, const ptx_instr *in)
     return origin;
 }
 
-static void unite(emu_undefined *all, emu_undefined more)
+static void unite(value *all, value more)
 {
     if (more.lanes && more.bytes)
-        *all = (emu_undefined){all->lanes | more.lanes, (all->lanes ? all->bytes : 0) | more.bytes,
-                               more.origin};
+        *all = (value){all->lanes | more.lanes, (all->lanes ? all->bytes : 0) | more.bytes,
+                       more.origin};
 }
 
 /* Each row has its own four bytes, since machine code also names the halves of a pair. */
-static emu_undefined undefined_in(const emu_warp *warp, const ptx_operand *operand, uint32_t lanes)
+static const emu_undefined *rows_of(const emu_warp *warp, const ptx_operand *operand)
 {
-    emu_undefined found = {0};
-    if (operand->type && operand->bank == PTX_BANK_REGISTERS && warp->frame->undefined)
-        for (unsigned row = 0; row < operand->rows; row++) {
-            emu_undefined part = warp->frame->undefined[operand->at / PTX_ROW_BYTES + row];
-            part.bytes = part.bytes << 4 * row & emu_bytes_of(operand);
-            unite(&found, part);
-        }
-    found.lanes &= lanes;
+    bool has_any = operand->type && operand->bank == PTX_BANK_REGISTERS && warp->frame->undefined;
+    return has_any ? &warp->frame->undefined[operand->at / PTX_ROW_BYTES] : NULL;
+}
+
+static uint32_t byte_count(const ptx_operand *operand)
+{
+    return t4_min(emu_size_of(operand), 4 * operand->rows);
+}
+
+static value undefined_in(const emu_warp *warp, const ptx_operand *operand, uint32_t lanes)
+{
+    const emu_undefined *rows = rows_of(warp, operand);
+    value found = {0};
+    for (uint32_t byte = 0, count = rows ? byte_count(operand) : 0; byte < count; byte++)
+        unite(&found,
+              (value){rows[byte / 4].lanes[byte % 4] & lanes, 1u << byte, rows[byte / 4].origin});
     return found;
 }
 
-/* Of the lanes in `replaced`, only those in `now` stay undefined. */
-static void mark(emu_warp *warp, const ptx_operand *result, uint32_t replaced, emu_undefined now)
+static void wake(emu_warp *warp)
 {
-    emu_frame *frame = warp->frame;
-    if (now.lanes && !frame->undefined)
-        frame->undefined = t4_worker_take(warp->worker, frame->routine->rows * sizeof now);
-    if (!frame->undefined)
-        return;
-    emu_undefined *rows = &frame->undefined[result->at / PTX_ROW_BYTES];
-    for (unsigned row = 0; row < result->rows; row++) {
-        rows[row].lanes &= ~replaced;
-        unite(&rows[row], (emu_undefined){now.lanes, now.bytes >> 4 * row & 15, now.origin});
-    }
-    if (now.lanes && !warp->undefined.any)
+    if (!warp->frame->undefined)
+        warp->frame->undefined =
+            t4_worker_take(warp->worker, warp->frame->routine->rows * sizeof(emu_undefined));
+    if (!warp->undefined.any)
         warp->undefined = (emu_warp_undefined){.any = true, .origins = warp->undefined.origins};
+}
+
+static void mark_row(emu_undefined *row, uint32_t replaced, value now)
+{
+    for (int byte = 0; byte < 4; byte++)
+        row->lanes[byte] = (row->lanes[byte] & ~replaced) | (now.bytes >> byte & 1 ? now.lanes : 0);
+    row->origin = now.lanes && now.bytes & 15 ? now.origin : row->origin;
+}
+
+/* Of the lanes in `replaced`, only those in `now` stay undefined. */
+static void mark(emu_warp *warp, const ptx_operand *result, uint32_t replaced, value now)
+{
+    if (now.lanes)
+        wake(warp);
+    for (unsigned row = 0; warp->frame->undefined && row < result->rows; row++, now.bytes >>= 4)
+        mark_row(&warp->frame->undefined[result->at / PTX_ROW_BYTES + row], replaced, now);
+}
+
+/* Notes that the lane reads these bytes unwritten, and says what made them undefined. */
+static const emu_undefined_origin *origin_of(const emu_access *access, unsigned lane,
+                                             uint32_t missing)
+{
+    emu_undefined_origin *origin = origin_at(access->warp, access->in);
+    origin->detail[lane] = emu_address(access, lane) + __builtin_ctz(missing);
+    origin->lanes |= 1u << lane;
+    const emu_undefined_origin *parked = parked_at(access, lane, missing);
+    return parked ? parked : origin;
+}
+
+/* A load that is made for its own sake has no later use to wait for. */
+static void report_if_unread(const emu_access *access)
+{
+    if (access->in->unread && !access->left && !(access->kind & EMU_WRITES))
+        t4_undefined_report_read(access);
 }
 
 void t4_undefined_load(const emu_access *access, const ptx_operand *result, unsigned first,
                        unsigned size)
 {
-    /* A load that is made for its own sake has no later use to wait for. */
-    if (access->in->unread && !access->left && !(access->kind & EMU_WRITES))
-        t4_undefined_report_read(access);
-    emu_undefined_origin *origin = origin_at(access->warp, access->in);
-    emu_undefined now = {.origin = origin};
+    report_if_unread(access);
     EMU_EACH_LANE (lane, access->unwritten_lanes) {
         uint32_t missing =
             access->unwritten[lane] & ~access->in->unused_bytes & ((1u << size) - 1) << first;
-        if (missing) {
-            now.lanes |= 1u << lane;
-            now.bytes |= missing >> first;
-            origin->detail[lane] = emu_address(access, lane) + __builtin_ctz(missing);
-            const emu_undefined_origin *parked = parked_at(access, lane, missing);
-            now.origin = parked ? parked : now.origin;
+        if (missing)
+            mark(access->warp, result, 0,
+                 (value){1u << lane, missing >> first, origin_of(access, lane, missing)});
+    }
+}
+
+void t4_undefined_stain(const emu_access *access, unsigned lane, emu_stain *stain, void *to)
+{
+    report_if_unread(access);
+    if (!stain->origin)
+        memset(stain->registers, 0, sizeof stain->registers);
+    stain->origin = origin_of(access, lane, access->unwritten[lane]);
+    for (uint32_t byte = 0; byte < access->size; byte++)
+        ((uint8_t *)to)[byte] = -(access->unwritten[lane] >> byte & 1);
+}
+
+void t4_undefined_get(const emu_warp *warp, const ptx_operand *first, int count, emu_stain *stain)
+{
+    stain->origin = NULL;
+    for (int i = 0; i < count && warp->undefined.any; i++) {
+        value found = undefined_in(warp, &first[i], EMU_ALL_LANES);
+        if (found.lanes && !stain->origin) {
+            memset(stain->registers, 0, sizeof stain->registers);
+            stain->origin = found.origin;
+        }
+        for (int byte = 0; found.lanes && byte < 4; byte++)
+            EMU_EACH_LANE (lane, rows_of(warp, &first[i])->lanes[byte])
+                stain->registers[i][lane] |= 0xffu << 8 * byte;
+    }
+}
+
+void t4_undefined_put(emu_warp *warp, const ptx_operand *first, int count, const emu_stain *stain)
+{
+    for (int i = 0; i < count && stain->origin; i++) {
+        for (int byte = 0; byte < 4; byte++) {
+            value now = {.bytes = 1u << byte, .origin = stain->origin};
+            for (int lane = 0; lane < EMU_LANES; lane++)
+                now.lanes |= stain->registers[i][lane] >> 8 * byte & 0xff ? 1u << lane : 0;
+            mark(warp, &first[i], 0, now);
         }
     }
-    origin->lanes |= now.lanes;
-    mark(access->warp, result, 0, now);
 }
 
 void t4_undefined_shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes,
                           const uint32_t *source)
 {
-    uint32_t offered = warp->undefined.any ? warp->undefined.offered.lanes : 0;
-    emu_undefined inherited = warp->undefined.offered;
-    inherited.lanes = 0;
-    uint32_t strays = 0;
-    EMU_EACH_LANE (lane, lanes) {
-        strays |= (~(warp->members[lane] & warp->live) >> source[lane] & 1) << lane;
-        inherited.lanes |= (offered >> source[lane] & 1) << lane;
-    }
-    if (inherited.lanes)
+    const emu_undefined *offered = &warp->undefined.offered;
+    for (int byte = 0; byte < 4 && warp->undefined.any; byte++) {
+        value inherited = {.bytes = 1u << byte, .origin = offered->origin};
+        EMU_EACH_LANE (lane, offered->lanes[byte] ? lanes : 0)
+            inherited.lanes |= (offered->lanes[byte] >> source[lane] & 1) << lane;
         mark(warp, in->operand, 0, inherited);
+    }
+    uint32_t strays = 0;
+    EMU_EACH_LANE (lane, lanes)
+        strays |= (~(warp->members[lane] & warp->live) >> source[lane] & 1) << lane;
     if (!strays)
         return;
     emu_undefined_origin *origin = origin_at(warp, in);
     origin->lanes |= strays;
     EMU_EACH_LANE (lane, strays)
         origin->detail[lane] = (uint64_t)warp->members[lane] << 32 | source[lane];
-    mark(warp, in->operand, 0, (emu_undefined){strays, UINT32_MAX, origin});
+    mark(warp, in->operand, 0, (value){strays, UINT32_MAX, origin});
 }
 
-/* The lanes in which an instruction's result depends on this source. */
-static uint32_t lanes_needing(const emu_warp *warp, const ptx_instr *in, uint32_t index)
+/* Where a store goes, as the first of these lanes has it; PTX_REG for any other instruction. */
+static ptx_space destination(const emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 {
-    if (index < 3 && in->taint == PTX_TAINT_SELECT)
-        return emu_predicate(warp, &in->operand[3]) ^ -(uint32_t)(index == 2);
-    bool is_and = in->taint == PTX_TAINT_AND;
-    if (in->is.type[0] == PTX_PRED && (is_and || in->taint == PTX_TAINT_OR)) {
-        const ptx_operand *other = &in->operand[3 - index];
-        return (emu_predicate(warp, other) ^ -(uint32_t)!is_and) |
-               undefined_in(warp, other, EMU_ALL_LANES).lanes;
-    }
-    return EMU_ALL_LANES;
-}
-
-static bool is_store_to(const ptx_instr *in, ptx_space space)
-{
-    return in->is.space == space && in->kind == PTX_STORE;
+    if (in->kind != PTX_STORE || in->is.space || in->operand->rows < 2)
+        return in->kind == PTX_STORE ? in->is.space : PTX_REG;
+    uint32_t window = emu_row(warp, in->operand)[EMU_LANES + __builtin_ctz(lanes)];
+    return window == EMU_WINDOW_SHARED  ? PTX_SHARED
+           : window == EMU_WINDOW_LOCAL ? PTX_LOCAL
+                                        : PTX_GLOBAL;
 }
 
 /* Unoptimised code passes every value through the stack, where a shuffle's is lost from sight. */
-static bool counts_as_use(const ptx_instr *in, const emu_undefined_origin *origin)
+static bool counts_as_use(const emu_warp *warp, const ptx_instr *in, value source)
 {
-    if (is_store_to(in, PTX_LOCAL))
-        return !is_shuffle(origin->in);
+    if (destination(warp, in, source.lanes) == PTX_LOCAL)
+        return !is_shuffle(source.origin->in);
     return (in->flow && !is_shuffle(in)) || in->flags & PTX_TOUCHES_MEMORY;
 }
 
 /* A struct on its way to shared memory or the stack takes its padding along. */
-static bool is_padded_copy(const ptx_instr *in, uint32_t index, emu_undefined value)
+static bool is_padded_copy(const emu_warp *warp, const ptx_instr *in, uint32_t index, value source)
 {
-    return index && value.bytes != emu_bytes_of(&in->operand[index]) &&
-           (is_store_to(in, PTX_SHARED) || is_store_to(in, PTX_LOCAL));
+    ptx_space to = destination(warp, in, source.lanes);
+    return index && source.bytes != emu_bytes_of(&in->operand[index]) &&
+           (to == PTX_SHARED || to == PTX_LOCAL);
 }
 
 /* A scan over more elements than are in use keeps undefined values in shared memory, harmlessly. */
-static bool is_parked(const emu_warp *warp, const ptx_instr *in, uint32_t index,
-                      emu_undefined value)
+static bool can_park(const emu_warp *warp, const emu_undefined_origin *origin)
 {
-    return index && value.lanes && is_store_to(in, PTX_SHARED) && warp->launch->checks_unwritten &&
-           !is_shuffle(value.origin->in) && !is_padded_copy(in, index, value);
+    return warp->launch->checks_unwritten && !is_shuffle(origin->in);
+}
+
+static bool is_parked(const emu_warp *warp, const ptx_instr *in, uint32_t index, value source)
+{
+    return index && source.lanes && destination(warp, in, source.lanes) == PTX_SHARED &&
+           can_park(warp, source.origin) && !is_padded_copy(warp, in, index, source);
+}
+
+static void park(emu_warp *warp, uint32_t at, const emu_undefined_origin *origin)
+{
+    emu_block *block = warp->block;
+    if (!block->parked)
+        block->parked = t4_worker_take(warp->worker, emu_parked_bytes(warp->launch));
+    block->shared_written[at / 8] &= ~(1u << at % 8);
+    block->parked[at / EMU_PARKED_GRANULE] = origin;
 }
 
 void t4_undefined_store(const emu_access *access)
 {
     emu_warp *warp = access->warp;
-    emu_block *block = warp->block;
     const ptx_instr *in = access->in;
     uint32_t size = access->size / in->is.vector;
     for (uint32_t i = 1; i < in->operand_count; i++) {
-        emu_undefined value = undefined_in(warp, &in->operand[i], access->lanes);
-        if (!is_parked(warp, in, i, value))
-            continue;
-        if (!block->parked)
-            block->parked = t4_worker_take(warp->worker, emu_parked_bytes(warp->launch));
-        EMU_EACH_LANE (lane, value.lanes) {
-            uint32_t first = access->offset[lane] + (i - 1) * size;
-            for (uint32_t at = first; at < first + size; at++) {
-                block->shared_written[at / 8] &= ~(1u << at % 8);
-                block->parked[at / EMU_PARKED_GRANULE] = value.origin;
-            }
+        EMU_EACH_LANE (lane, undefined_in(warp, &in->operand[i], access->lanes).lanes) {
+            value source = undefined_in(warp, &in->operand[i], 1u << lane);
+            for (uint32_t at = 0; at < size && is_parked(warp, in, i, source); at++)
+                park(warp, access->offset[lane] + (i - 1) * size + at, source.origin);
         }
     }
 }
 
-void t4_undefined_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes)
+void t4_undefined_store_stained(const emu_access *access, unsigned lane, const emu_stain *stain,
+                                const void *from)
 {
-    emu_undefined inputs = undefined_in(warp, &in->guard, active);
+    for (uint32_t byte = 0; byte < access->size; byte++) {
+        if (!((const uint8_t *)from)[byte])
+            continue;
+        if (access->space == PTX_SHARED && can_park(access->warp, stain->origin))
+            park(access->warp, access->offset[lane] + byte, stain->origin);
+        else
+            report(access->warp, stain->origin, lane, access->in);
+    }
+}
+
+/* Of a matrix instruction, only the address and the stride are followed as other sources are. */
+static bool is_fragment(const ptx_instr *in, uint32_t index)
+{
+    return in->taint == PTX_TAINT_MATRIX ||
+           (in->taint == PTX_TAINT_STORED && index && index + 1 < in->operand_count);
+}
+
+/* The active lanes have the same undefined bytes in each source. */
+static void follow_alike(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes)
+{
+    value inputs = undefined_in(warp, &in->guard, active);
     inputs.bytes = UINT32_MAX;
+    /* Neither of two undefined predicates hides the other. */
+    bool both = in->is.type[0] == PTX_PRED && in->operand_count == 3 &&
+                undefined_in(warp, &in->operand[1], lanes).lanes &&
+                undefined_in(warp, &in->operand[2], lanes).lanes;
     for (uint32_t i = 0; i < in->operand_count; i++) {
-        emu_undefined source =
-            undefined_in(warp, &in->operand[i], in->operand[i].is_result ? 0 : lanes);
+        if (in->operand[i].is_result || is_fragment(in, i))
+            continue;
+        value source = undefined_in(warp, &in->operand[i], lanes);
         if (i == 2 && is_shuffle(in)) {
-            warp->undefined.offered.lanes &= ~lanes;
-            unite(&warp->undefined.offered, source);
-        } else if (source.lanes && !is_padded_copy(in, i, source) &&
+            mark_row(&warp->undefined.offered, lanes, source);
+        } else if (source.lanes && !is_padded_copy(warp, in, i, source) &&
                    !is_parked(warp, in, i, source)) {
-            source.lanes &= lanes_needing(warp, in, i);
+            source.lanes &= both ? lanes : t4_taint_lanes(warp, in, i);
             source.bytes = t4_taint_through(warp, in, &in->operand[i], source.bytes);
             unite(&inputs, source);
         }
     }
-    if (inputs.lanes && counts_as_use(in, inputs.origin)) {
+    if (inputs.lanes && counts_as_use(warp, in, inputs)) {
         report(warp, inputs.origin, __builtin_ctz(inputs.lanes), in);
         inputs.lanes = 0;
     }
@@ -265,4 +356,53 @@ void t4_undefined_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, u
         if (inputs.bytes != UINT32_MAX)
             inputs.bytes >>= emu_size_of(&in->operand[i]);
     }
+}
+
+static uint32_t lanes_like_the_first(const emu_warp *warp, const ptx_instr *in, uint32_t lanes)
+{
+    uint32_t first = lanes & -lanes;
+    for (uint32_t i = 0; i < in->operand_count; i++) {
+        const ptx_operand *o = &in->operand[i];
+        const emu_undefined *rows = o->is_result || is_fragment(in, i) ? NULL : rows_of(warp, o);
+        for (uint32_t byte = 0; rows && byte < 4u * o->rows; byte++) {
+            uint32_t undefined = rows[byte / 4].lanes[byte % 4];
+            lanes &= undefined & first ? undefined : ~undefined;
+        }
+    }
+    return lanes;
+}
+
+static void follow_registers(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes)
+{
+    for (uint32_t alike; active; active &= ~alike) {
+        alike = lanes_like_the_first(warp, in, active);
+        follow_alike(warp, in, alike, lanes & alike);
+    }
+}
+
+static void follow_matrices(emu_warp *warp, const ptx_instr *in)
+{
+    emu_stain sources[3], results;
+    results.origin = NULL;
+    int count = 0;
+    while (in->operand[count].is_result)
+        count++;
+    for (int i = 0, first = count; first < in->operand_count; first += EMU_FRAGMENT_REGISTERS) {
+        t4_undefined_get(warp, in->operand + first,
+                         t4_min(in->operand_count - first, EMU_FRAGMENT_REGISTERS), &sources[i]);
+        results.origin = results.origin ? results.origin : sources[i].origin;
+        i++;
+    }
+    if (results.origin)
+        t4_matrix_stain(warp, in, sources, &results);
+    follow_registers(warp, in, EMU_ALL_LANES, EMU_ALL_LANES);
+    t4_undefined_put(warp, in->operand, count, &results);
+}
+
+void t4_undefined_follow(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes)
+{
+    if (in->taint != PTX_TAINT_MATRIX)
+        follow_registers(warp, in, active, lanes);
+    else if (lanes == EMU_ALL_LANES) /* else it waits for the others, and comes here again */
+        follow_matrices(warp, in);
 }

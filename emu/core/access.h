@@ -23,7 +23,7 @@ typedef struct emu_access {
     uint32_t lanes;
     uint8_t *bytes;
     emu_allocation *allocation; /* in global and constant memory */
-    ptx_space space;
+    ptx_space space;            /* PTX_REG for a lane that is refused */
 
     /* For each lane of the step, a bit for each byte it reads that nothing wrote. */
     uint32_t unwritten_lanes;

@@ -7,10 +7,9 @@
 
 /* undefined.h */
 
-/* The lanes of one register whose values are undefined, and the bytes that are so in any of them.
- */
+/* For each byte of a row, the lanes in which it is undefined. */
 typedef struct emu_undefined {
-    uint32_t lanes, bytes;
+    uint32_t lanes[4];
     const struct emu_undefined_origin *origin;
 } emu_undefined;
 
@@ -23,6 +22,23 @@ typedef struct emu_warp_undefined {
 enum {
     EMU_PARKED_GRANULE = 4 /* bytes of shared memory that remember one origin */
 };
+
+/* dropped.h */
+
+typedef struct emu_warp_dropped {
+    uint32_t open;                   /* a bit for each load whose check waits */
+    uint32_t full_since;             /* just after the barrier since which it has had too many */
+    struct emu_waiting_loads *loads; /* NULL until needed */
+} emu_warp_dropped;
+
+/* tickets.h */
+
+typedef struct emu_block_tickets {
+    uint32_t drawn;
+    struct emu_vector_clock *latest, *earlier; /* what the last gave; what the block knew besides */
+    struct emu_read_bytes *reads;              /* a hash table */
+    uint32_t read_count, read_capacity;
+} emu_block_tickets;
 
 /* shadow.h */
 
@@ -79,6 +95,7 @@ typedef struct emu_block_order {
     bool has_clocks, exhausted; /* exhausted: the clock has outgrown a stamp */
     emu_vector_clock *at_barrier[EMU_BARRIERS];
     emu_releases releases;
+    emu_block_tickets tickets;
 } emu_block_order;
 
 typedef struct emu_launch_order {

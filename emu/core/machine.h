@@ -78,6 +78,8 @@ struct emu_warp {
     uint32_t local_stride, local_top[EMU_LANES];
     emu_warp_order order;
     emu_warp_undefined undefined;
+    emu_warp_dropped dropped;
+    bool is_observed;             /* by the counters, the check of control codes or the trace */
     struct sass_hazards *hazards; /* NULL until needed */
     bool has_issued;              /* if not, they are an earlier block's */
 };
@@ -112,11 +114,13 @@ typedef struct emu_worker {
     emu_frame **vacant_frames; /* by function number */
     emu_allocation *recent[16];
     char *print_buffer;
+    uint64_t *seen_faults; /* a cache; NULL until needed */
     uint64_t clock, reported_at;
     bool changed, spun; /* in this round: memory or the set of threads; some warp gave way */
     bool waiting;       /* its last round only polled */
     t4_random random;
     emu_lock *held[2];
+    uint8_t nowhere[32]; /* takes the place of what is out of bounds */
     jmp_buf escape;
 } emu_worker;
 
@@ -134,6 +138,8 @@ typedef struct emu_launch {
     emu_stamp_format stamp;
     struct emu_counting *counting;
     struct emu_footprint *footprint;
+    struct emu_tracing *tracing;
+    atomic_uint_fast64_t *polled; /* see emu/check/flags.h */
 
     /* What workers write lies apart from what they only read. */
     _Alignas(64) emu_lock sync_lock; /* for strong accesses to global memory, and `order` */
@@ -143,9 +149,12 @@ typedef struct emu_launch {
     uint32_t resident, active_workers, idle_workers;
     atomic_uint_fast64_t executed, progress, shadow_excess;
     atomic_int busy_workers;
-    atomic_bool stopped, races_thinned, used_undefined;
-    t4_emu_fault fault, undefined_fault;
-    t4_error error, undefined_report;
+    atomic_uint_fast64_t strays; /* accesses left out since the first was reported, and one more */
+    atomic_bool stopped, races_thinned;
+    struct emu_finding *findings; /* the faults that it has run on past */
+    uint32_t finding_count;
+    t4_emu_fault fault; /* what stopped it */
+    t4_error error;
 } emu_launch;
 
 /* Locks that are held when a fault unwinds the worker are released for it. */

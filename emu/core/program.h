@@ -100,7 +100,7 @@ typedef struct ptx_modifiers {
     uint8_t space, vector, round, order, compare, operation, mode, shape;
     uint8_t column_major[2];
     uint8_t block_scope, ftz, sat, approx, carry_out, clamp, shift_amount, transposed, arrive, to;
-    uint8_t is_volatile, non_coherent, plus_one;
+    uint8_t is_volatile, non_coherent, plus_one, full;
 } ptx_modifiers;
 
 enum {
@@ -142,18 +142,27 @@ typedef enum ptx_kind {
     PTX_STORE,
     PTX_FENCE,
     PTX_SHUFFLE,
-    PTX_FLOAT_NEGATION, /* ptxas may fuse these three, unless they name a rounding */
+    PTX_LOAD,
+    PTX_COMPUTATION, /* of each lane by itself, though it has no lane function */
+    PTX_FAILURE,
+    PTX_MEETING,        /* orders the lanes' accesses, though it has no flow */
+    PTX_FLOAT_NEGATION, /* ptxas may fuse these five, unless they name a rounding */
     PTX_FLOAT_SUM,
+    PTX_FLOAT_DIFFERENCE,
     PTX_FLOAT_PRODUCT,
+    PTX_FLOAT_QUOTIENT, /* an approximate one, which ends in a product */
 } ptx_kind;
 
-/* An instruction's flags. The decoder sets the last two from the operands and the state space. */
+/* An instruction's flags. The decoder sets all but the first two. */
 enum {
     PTX_CONVERGED =
         1, /* a barrier that a warp's lanes must reach at one instruction, come what may */
     PTX_UNMASKED = 2, /* warp-wide with no mask, which PTX 6.4 took from sm_70 and later */
     PTX_TOUCHES_MEMORY = 4,
     PTX_PASSES_PARAM = 8,
+    PTX_MAY_BE_FOLDED = 16, /* these two: by ptxas, with other bits than ours */
+    PTX_MAY_BE_FUSED = 32,
+    PTX_COMES_BACK = 64, /* a branch that is a call of machine code */
 };
 
 /* Which bytes of the result an undefined byte of a source reaches. */
@@ -170,7 +179,17 @@ typedef enum ptx_taint {
     PTX_TAINT_RIGHT,
     PTX_TAINT_PERMUTE,
     PTX_TAINT_EXTRACT,
+    PTX_TAINT_MATRIX, /* those that it reaches in any lane, when the instruction runs */
+    PTX_TAINT_STORED, /* none: the handler follows a fragment to memory */
 } ptx_taint;
+
+/* What an instruction does with the value of a load that may be dropped. */
+typedef enum ptx_use {
+    PTX_USES,
+    PTX_ACTS,     /* uses it, and shows outside the thread */
+    PTX_HANDS_ON, /* only takes it to its results */
+    PTX_STEERS,   /* lets it matter out of sight, but only if the thread goes on to act */
+} ptx_use;
 
 typedef struct emu_warp emu_warp;
 typedef struct ptx_instr ptx_instr;
@@ -192,11 +211,14 @@ struct ptx_instr {
     ptx_handler *run;
     ptx_operand *operand; /* results first; vectors are flattened */
     ptx_operand guard;
-    uint8_t flow, kind, flags, taint;
-    bool unread; /* nothing reads any of its results */
-    bool hidden; /* the decoder's own, not in the text */
+    uint8_t flow, kind, flags, taint, use;
+    bool unread;    /* nothing reads any of its results */
+    bool hidden;    /* the decoder's own, not in the text */
+    bool droppable; /* a load whose value some lanes may never use; see emu/check/dropped.h */
+    bool peeks;     /* a volatile load that steers, but is no poll of a flag */
+    bool is_ticket; /* an atomic that counts, and is not tried again and again */
     uint16_t operand_count;
-    uint16_t unused_bytes; /* of a load that the compiler widened: a bit for each */
+    uint16_t unused_bytes; /* of a load that is wider than its use: a bit for each */
     uint32_t target;       /* of a branch; the number of targets of an indexed one */
     uint64_t offset;       /* added to the address operand */
     ptx_modifiers is;
@@ -207,6 +229,8 @@ struct ptx_instr {
     const struct ptx_location *location;
     const struct ptx_form *form;
     const char *spelling;
+    const char *text;          /* where it starts in the PTX */
+    const uint64_t *outliving; /* where waiting loads are sifted: a bit for each live row */
     union {
         const ptx_call *call;
         uint32_t *targets;
@@ -252,9 +276,11 @@ typedef struct ptx_program {
     uint32_t site_count;
     ptx_shared *shared; /* by address; the last is the dynamic part, with size 0 */
     uint32_t shared_count, static_shared_bytes;
-    bool releases;                          /* has a fence or a releasing write */
+    bool releases; /* has a fence or a releasing write */
+    bool stores_volatile, draws_tickets;
+    uint32_t most_rows;                     /* of any routine */
     bool uses_heap, prints;                 /* calls malloc or free; calls printf */
-    const ptx_instr *approximate, *fusable; /* the first of each, if any */
+    const ptx_instr *approximate, *fusable; /* the first that may be folded, and fused */
 } ptx_program;
 
 #endif

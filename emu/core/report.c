@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/demangle.h"
 #include "base/error.h"
 #include "base/util.h"
 
@@ -73,7 +74,7 @@ static void say_offset(emu_text *text, int64_t offset, const char *name, uint64_
         t4_say(text, ", offset %" PRId64 ", past the end of ", offset);
     else
         t4_say(text, ", offset %" PRId64 " in ", offset);
-    t4_say(text, "%.160s (%" PRIu64 " bytes)", *name ? name : "an allocation", size);
+    t4_say(text, "%s (%" PRIu64 " bytes)", *name ? T4_SHOWN(name) : "an allocation", size);
 }
 
 static void say_shared(emu_text *text, const emu_launch *launch, uint32_t address)
@@ -146,7 +147,16 @@ void t4_say_heading(emu_text *text, const emu_launch *launch, t4_emu_fault fault
         [T4_EMU_BAD_OPERAND] = "illegal operand",
         [T4_EMU_HAZARD] = "wrong control code",
     };
-    t4_say(text, "%s in kernel %.160s: ", names[fault], launch->program->name);
+    t4_say(text, "%s in kernel %s: ", names[fault], T4_SHOWN(launch->program->name));
+}
+
+void t4_say_fault(emu_text *text, const emu_warp *warp, const ptx_instr *in, unsigned lane,
+                  t4_emu_fault fault, const char *format, va_list args)
+{
+    t4_say_heading(text, warp->launch, fault);
+    say_list(text, format, args);
+    t4_say(text, "\n  by ");
+    t4_say_culprit(text, warp, in, lane);
 }
 
 void t4_stop(emu_worker *worker, t4_status status, t4_emu_fault fault, const char *report)
@@ -165,13 +175,10 @@ void t4_fault(emu_warp *warp, const ptx_instr *in, unsigned lane, t4_emu_fault f
               const char *format, ...)
 {
     emu_text text = {0};
-    t4_say_heading(&text, warp->launch, fault);
     va_list args;
     va_start(args, format);
-    say_list(&text, format, args);
+    t4_say_fault(&text, warp, in, lane, fault, format, args);
     va_end(args);
-    t4_say(&text, "\n  by ");
-    t4_say_culprit(&text, warp, in, lane);
     t4_stop(warp->worker, T4_ERR_FAULT, fault, text.chars);
 }
 

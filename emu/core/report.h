@@ -2,6 +2,8 @@
 #ifndef T4_EMU_CORE_REPORT_H
 #define T4_EMU_CORE_REPORT_H
 
+#include <stdarg.h>
+
 #include "emu/core/machine.h"
 
 /* Text that is cut off when full. */
@@ -27,7 +29,11 @@ void t4_say_culprit(emu_text *text, const emu_warp *warp, const ptx_instr *in, u
 /* Starts a report with the fault's name and the kernel's. */
 void t4_say_heading(emu_text *text, const emu_launch *launch, t4_emu_fault fault);
 
-/* These stop the launch, and unwind the worker. The first report of a launch is the one kept. */
+/* A whole report: the heading, these words, and the culprit. */
+void t4_say_fault(emu_text *text, const emu_warp *warp, const ptx_instr *in, unsigned lane,
+                  t4_emu_fault fault, const char *format, va_list args);
+
+/* These stop the launch, and unwind the worker. Only the first to do so is heard. */
 _Noreturn void t4_stop(emu_worker *worker, t4_status status, t4_emu_fault fault,
                        const char *report);
 _Noreturn void t4_fault(emu_warp *warp, const ptx_instr *in, unsigned lane, t4_emu_fault fault,

@@ -9,6 +9,7 @@
 #define T4_EMU_DRIVER_DRIVER_H
 
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,7 +93,8 @@ typedef struct drv_place {
 /* An ABI may set it for the length of a call. */
 extern _Thread_local char t4_drv_script[DRV_SHOWN_FRAMES][DRV_SCRIPT_BYTES];
 void t4_drv_here(drv_place *place);
-void t4_drv_say_place(const char *verb, const drv_place *place);
+void t4_drv_say_place(FILE *to, const char *verb, const drv_place *place);
+uint64_t t4_drv_hash_place(const drv_place *place);
 
 /* context.c */
 extern t4_emu *t4_drv_emu;
@@ -108,9 +110,17 @@ drv_status t4_drv_start(void);
  */
 drv_status t4_drv_reset(void);
 
-/* As on a GPU, the program learns of a kernel's fault, and sees its output, when it next waits. */
-void t4_drv_kernel_failed(const t4_error *report, const drv_place *launched);
-void t4_drv_fail(drv_status error, char verdict);
+/* Reports the last launch's faults. Of those that a GPU would stop for, the program learns when it
+ * next waits, as it sees a kernel's output then. */
+void t4_drv_kernel_failed(const t4_error *error, const drv_place *launched);
+
+/* False if a fault with this identity has been asked about before. */
+bool t4_drv_is_new_fault(uint64_t identity);
+
+/* Prints a report, which the exit statuses of this process and of `t4 exec` will show. */
+void t4_drv_report(const char *text);
+
+/* Whether a kernel has stopped short, after which no work runs. */
 bool t4_drv_has_failed(void);
 
 /* For each chain of pending work, the number of the last piece that comes first. See order.h. */

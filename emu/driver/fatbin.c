@@ -96,7 +96,12 @@ static t4_status unpack(const entry_header *entry, const uint8_t *payload, t4_im
         return damaged(error, "an image does not decompress");
     }
     bytes[size] = 0;
-    *image = (t4_image){bytes, entry->kind == T4_IMAGE_PTX ? strlen(bytes) : size};
+    *image = (t4_image){bytes, .size = entry->kind == T4_IMAGE_PTX ? strlen(bytes) : size};
+    /* The header ends with the options for ptxas. */
+    static const char *const spellings[] = {"-fmad false", "-fmad=false"};
+    for (int i = 0; i < 2; i++)
+        image->forbids_fusion |= memmem(payload - entry->header_bytes, entry->header_bytes,
+                                        spellings[i], strlen(spellings[i])) != NULL;
     return T4_OK;
 }
 

@@ -14,6 +14,7 @@ typedef enum t4_image_kind {
 typedef struct t4_image {
     char *bytes;
     size_t size;
+    bool forbids_fusion; /* it was built with -fmad=false, which its PTX does not say */
 } t4_image;
 
 /* The extent of a fat binary in memory, by its header's word. */

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/exec.h"
 #include "emu/driver/order.h"
 
 enum {
@@ -59,16 +58,18 @@ static void set_stepping(ucontext_t *context, bool on)
 #define set_stepping(context, on) (void)(context)
 #endif
 
-static void report(const guard *g, uint64_t address, bool writes)
+/* The program goes on, without this guard. */
+static void report(guard *g, uint64_t address, bool writes)
 {
     drv_place here;
+    t4_drv_lift_guards();
     t4_drv_here(&here);
-    t4_drv_fail(DRV_LAUNCH_FAILED, T4_EXEC_FAULTED);
-    fputs("t4: data race with the host: it has not waited for work that uses this memory\n",
-          stderr);
-    t4_drv_say_use(g->work, g->use, &g->work->place);
-    t4_drv_say_use(NULL, writes ? EMU_USE_WRITE : 0, &here);
-    t4_drv_say_address(address);
+    t4_drv_report_race(
+        "data race with the host: it has not waited for work that uses this memory", g->work,
+        g->use, (drv_race_side){NULL, writes ? EMU_USE_WRITE : 0, &here, t4_drv_hash_place(&here)},
+        address);
+    memmove(g, g + 1, (guards + --count - g) * sizeof *g);
+    t4_drv_set_guards();
 }
 
 /* Says whether a guard caused the fault. If the host only uses other bytes of the page, that is
@@ -79,13 +80,12 @@ static bool judge(uint64_t address, ucontext_t *context)
     bool writes = is_write(context);
     emu_range byte = {address, address + 1};
     bool guarded = false;
-    for (const guard *g = guards; g < guards + count; g++) {
+    for (guard *g = guards; g < guards + count; g++) {
         if (address < g->pages.start || address >= g->pages.end)
             continue;
         guarded = true;
         if ((writes || g->use) && !t4_drv_has_failed() &&
             t4_drv_overlap(&g->work->footprint.uses[g->use], &(emu_ranges){&byte, 1, 1}).end) {
-            t4_drv_lift_guards();
             report(g, address, writes);
             return true;
         }

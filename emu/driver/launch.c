@@ -1,4 +1,5 @@
 /* Kernel launches. */
+#include "base/demangle.h"
 #include "emu/driver/work.h"
 
 static bool fits(drv_dim3 size, unsigned x, unsigned y, unsigned z)
@@ -16,24 +17,25 @@ static drv_status check_shape(const drv_kernel *kernel, const drv_kernel_params 
         return t4_drv_explain(DRV_INVALID_CONFIGURATION,
                               "%s was not launched: a T4 takes no grid of %u,%u,%u blocks of "
                               "%u,%u,%u threads",
-                              kernel->name, grid.x, grid.y, grid.z, block.x, block.y, block.z);
+                              T4_SHOWN(kernel->name), grid.x, grid.y, grid.z, block.x, block.y,
+                              block.z);
     if (threads > t4_drv_max_threads(kernel))
-        return t4_drv_explain(threads > kernel->description.max_threads
-                                  ? DRV_INVALID_VALUE
-                                  : DRV_LAUNCH_OUT_OF_RESOURCES,
-                              "%s was not launched: its launch bounds and %u registers allow %u "
-                              "threads in a block, not %u",
-                              kernel->name, kernel->registers, t4_drv_max_threads(kernel), threads);
+        return t4_drv_explain(
+            threads > kernel->description.max_threads ? DRV_INVALID_VALUE
+                                                      : DRV_LAUNCH_OUT_OF_RESOURCES,
+            "%s was not launched: its launch bounds and %u registers allow %u "
+            "threads in a block, not %u",
+            T4_SHOWN(kernel->name), kernel->registers, t4_drv_max_threads(kernel), threads);
     if (p->shared_bytes > (unsigned)kernel->max_dynamic_shared)
         return t4_drv_explain(DRV_INVALID_VALUE,
                               "%s was not launched: it may have %d bytes of dynamic shared memory, "
                               "not %u; see cudaFuncSetAttribute",
-                              kernel->name, kernel->max_dynamic_shared, p->shared_bytes);
+                              T4_SHOWN(kernel->name), kernel->max_dynamic_shared, p->shared_bytes);
     unsigned resident = T4_SMS * t4_drv_blocks_per_sm(kernel, threads, p->shared_bytes);
     if (cooperative && (uint64_t)grid.x * grid.y * grid.z > resident)
         return t4_drv_explain(DRV_COOPERATIVE_LAUNCH_TOO_LARGE,
                               "%s was not launched: a T4 holds %u of its blocks at once",
-                              kernel->name, resident);
+                              T4_SHOWN(kernel->name), resident);
     return DRV_OK;
 }
 

@@ -170,8 +170,10 @@ t4_status t4_link_ptx(const t4_image *units, size_t count, t4_image *linked, t4_
     linker l = {.out = open_memstream(&linked->bytes, &linked->size)};
     if (!l.out)
         return T4_NO_MEMORY(error, "linking PTX");
-    for (; l.unit < count; l.unit++)
+    for (; l.unit < count; l.unit++) {
         link_unit(&l, units[l.unit].bytes);
+        linked->forbids_fusion |= units[l.unit].forbids_fusion;
+    }
     tdestroy(l.defined, free);
     l.out_of_memory |= ferror(l.out) != 0;
     if (fclose(l.out) == 0 && !l.out_of_memory)

@@ -258,7 +258,7 @@ static void say_origin(const allocation *found)
 {
     char verb[64];
     snprintf(verb, sizeof verb, "  " LABEL "%llu was made", found->number);
-    t4_drv_say_place(verb, &found->place);
+    t4_drv_say_place(stderr, verb, &found->place);
 }
 
 void t4_drv_say_address(uint64_t address)
@@ -301,6 +301,6 @@ void t4_drv_note_unwritten(const void *from, size_t size, const drv_place *place
                    "nothing wrote %zu of %zu bytes that are copied to the host; on a GPU they may "
                    "hold anything",
                    count, size);
-    t4_drv_say_place("  copied", place);
+    t4_drv_say_place(stderr, "  copied", place);
     t4_drv_say_address(first);
 }

@@ -128,6 +128,8 @@ static drv_status read_module(drv_module *module)
     t4_status status =
         t4_emu_load(t4_drv_emu, name, image->bytes, image->size, &module->loaded, &error);
     free(ptx.bytes);
+    if (status == T4_OK && ptx.forbids_fusion)
+        t4_emu_forbid_fusion(module->loaded);
     return status == T4_OK ? DRV_OK : t4_drv_refuse(DRV_INVALID_PTX, "%s", error.message);
 }
 

@@ -5,7 +5,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/demangle.h"
 #include "base/exec.h"
+#include "base/sites.h"
 #include "base/util.h"
 
 /* Past these a chain forgets its oldest work. */
@@ -134,14 +136,37 @@ emu_range t4_drv_overlap(const emu_ranges *a, const emu_ranges *b)
     return (emu_range){0};
 }
 
-void t4_drv_say_use(const drv_pending *work, unsigned use, const drv_place *place)
+static void say_side(FILE *to, drv_race_side side)
 {
-    fprintf(stderr, "  %s by %s\n", use & EMU_USE_WRITE ? "written" : "read",
-            work ? work->name : "the host");
-    t4_drv_say_place(work ? "    queued" : "   ", place);
+    fprintf(to, "  %s by %s\n", side.use & EMU_USE_WRITE ? "written" : "read",
+            side.name ? side.name : "the host");
+    t4_drv_say_place(to, side.name ? "    queued" : "   ", side.place);
 }
 
-static bool races(const drv_pending *earlier, const drv_pending *later)
+void t4_drv_report_race(const char *heading, const drv_pending *earlier, unsigned use,
+                        drv_race_side later, uint64_t address)
+{
+    if (!t4_drv_is_new_fault(earlier->identity + later.identity))
+        return;
+    char *text = NULL;
+    size_t size = 0;
+    FILE *to = open_memstream(&text, &size);
+    if (to) {
+        fprintf(to, "%s\n", heading);
+        say_side(to, (drv_race_side){earlier->name, use, .place = &earlier->place});
+        say_side(to, later);
+        fclose(to);
+    }
+    if (size)
+        text[size - 1] = 0;
+    if (!size || !t4_sites_allow(getenv(T4_EXEC_ALLOWED_SITES), T4_SITE_RACE, text)) {
+        t4_drv_report(size ? text : heading);
+        t4_drv_say_address(address);
+    }
+    free(text);
+}
+
+static void compare(const drv_pending *earlier, const drv_pending *later)
 {
     for (unsigned first = 0; first < EMU_USES; first++) {
         for (unsigned second = 0; second < EMU_USES; second++) {
@@ -151,18 +176,17 @@ static bool races(const drv_pending *earlier, const drv_pending *later)
                 t4_drv_overlap(&earlier->footprint.uses[first], &later->footprint.uses[second]);
             if (!both.end)
                 continue;
-            t4_drv_fail(DRV_LAUNCH_FAILED, T4_EXEC_FAULTED);
-            fprintf(stderr,
-                    "t4: data race between streams or a graph's branches: no event, edge or wait "
-                    "orders two uses of %" PRIu64 " bytes\n",
-                    both.end - both.start);
-            t4_drv_say_use(earlier, first, &earlier->place);
-            t4_drv_say_use(later, second, &later->place);
-            t4_drv_say_address(both.start);
-            return true;
+            char heading[160];
+            snprintf(heading, sizeof heading,
+                     "data race between streams or a graph's branches: no event, edge or wait "
+                     "orders two uses of %" PRIu64 " bytes",
+                     both.end - both.start);
+            t4_drv_report_race(heading, earlier, first,
+                               (drv_race_side){later->name, second, &later->place, later->identity},
+                               both.start);
+            return;
         }
     }
-    return false;
 }
 
 /* Kernels that run side by side may order their own accesses, by a fence and a flag. */
@@ -184,8 +208,7 @@ static void check(const drv_pending *work, drv_clock *clock)
     for (int i = 0; i < DRV_CHAINS; i++)
         for (const drv_pending *other = chains[i].last; other && other->number > clock->known[i];
              other = other->earlier)
-            if (races(other, work))
-                return;
+            compare(other, work);
 }
 
 /* Pageable memory is left out: a copy is done with it before the call returns. */
@@ -218,8 +241,9 @@ static void describe(drv_pending *made, const drv_work *work, const char *where)
                                         [DRV_RELEASE] = "its release"};
     const drv_kernel *kernel =
         work->kind == DRV_LAUNCH ? t4_drv_find(DRV_KERNEL, work->launch.params.function) : NULL;
-    snprintf(made->name, sizeof made->name, "%s%.160s %s", names[work->kind],
-             kernel ? kernel->name : "", where);
+    snprintf(made->name, sizeof made->name, "%s%s %s", names[work->kind],
+             kernel ? T4_SHOWN(kernel->name) : "", where);
+    made->identity = t4_drv_hash_place(&work->place) + (uintptr_t)kernel;
     made->place = work->place;
     if (work->kind == DRV_LAUNCH)
         return;

@@ -8,9 +8,10 @@
 typedef struct drv_pending {
     struct drv_pending *earlier, *later; /* in its chain */
     uint64_t number;
+    uint64_t identity; /* of its place and its kernel */
     emu_footprint footprint;
     drv_place place;
-    char name[240];
+    char name[320];
 } drv_pending;
 
 /* order.c */
@@ -26,8 +27,16 @@ void t4_drv_retire(const drv_clock *clock);
 /* The first bytes that both hold; empty if there are none. */
 emu_range t4_drv_overlap(const emu_ranges *a, const emu_ranges *b);
 
-/* Prints one side of a race; with NULL, the host's, which is now running. */
-void t4_drv_say_use(const drv_pending *work, unsigned use, const drv_place *place);
+typedef struct drv_race_side {
+    const char *name;
+    unsigned use;
+    const drv_place *place;
+    uint64_t identity;
+} drv_race_side;
+
+/* Reports it, unless that has been done or one of its places is allowed. */
+void t4_drv_report_race(const char *heading, const drv_pending *earlier, unsigned use,
+                        drv_race_side later, uint64_t address);
 
 /* guards.c: the pages of host memory that pending work uses are protected, so that the host's use
  * of them is seen. Guards are lifted while work runs, and while they are added or dropped. */

@@ -25,6 +25,17 @@ void t4_drv_here(drv_place *place)
         backtrace(place->frames, T4_COUNT(place->frames));
 }
 
+uint64_t t4_drv_hash_place(const drv_place *place)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < T4_COUNT(place->frames); i++)
+        hash = hash * 1000003 + (uintptr_t)place->frames[i];
+    for (int i = 0; i < DRV_SHOWN_FRAMES; i++)
+        for (const char *at = place->script[i]; *at; at++)
+            hash = hash * 1000003 + *at;
+    return hash;
+}
+
 /* Our own libraries, the C library, and the host's stub of a kernel. */
 static bool is_plumbing(void *frame, const char *object)
 {
@@ -55,15 +66,17 @@ static bool read_line(FILE *from, char line[LINE_BYTES])
     return true;
 }
 
-static void say_frame(const char *verb, int *shown, const char *line, const char *function)
+static void say_frame(FILE *to, const char *verb, int *shown, const char *line,
+                      const char *function)
 {
-    fprintf(stderr, "%s %s %s%s%.200s\n", *shown ? "     " : verb, *shown ? "called from" : "at",
-            line, *function ? ", in " : "", function);
+    fprintf(to, "%s %s %s%s%.200s\n", *shown ? "     " : verb, *shown ? "called from" : "at", line,
+            *function ? ", in " : "", function);
     ++*shown;
 }
 
 /* binutils' addr2line gives the function and, after -g, the line. Without it the address stands. */
-static void say_frames(const char *verb, int *shown, const char *object, uintptr_t address)
+static void say_frames(FILE *to, const char *verb, int *shown, const char *object,
+                       uintptr_t address)
 {
     char command[PATH_MAX + 80], function[LINE_BYTES], line[LINE_BYTES], bare[LINE_BYTES];
     const char *slash = strrchr(object, '/');
@@ -78,20 +91,20 @@ static void say_frames(const char *verb, int *shown, const char *object, uintptr
             *remark = 0;
         bool has_line = !strchr(line, '?') && !strstr(line, ".cudafe1.");
         if (!is_toolkits(function) && *shown < DRV_SHOWN_FRAMES)
-            say_frame(verb, shown, has_line ? line : bare, *function == '?' ? "" : function);
+            say_frame(to, verb, shown, has_line ? line : bare, *function == '?' ? "" : function);
     }
     if (answer)
         pclose(answer);
     if (!named)
-        say_frame(verb, shown, bare, "");
+        say_frame(to, verb, shown, bare, "");
 }
 
-void t4_drv_say_place(const char *verb, const drv_place *place)
+void t4_drv_say_place(FILE *to, const char *verb, const drv_place *place)
 {
     int shown = 0;
     char program[PATH_MAX] = "";
     while (shown < DRV_SHOWN_FRAMES && *place->script[shown])
-        say_frame(verb, &shown, place->script[shown], "");
+        say_frame(to, verb, &shown, place->script[shown], "");
     for (size_t i = 0; i < T4_COUNT(place->frames) && place->frames[i] && shown < DRV_SHOWN_FRAMES;
          i++) {
         Dl_info info;
@@ -101,7 +114,7 @@ void t4_drv_say_place(const char *verb, const drv_place *place)
             continue;
         /* A return address may belong to the next line. */
         if (*map->l_name || readlink("/proc/self/exe", program, sizeof program - 1) > 0)
-            say_frames(verb, &shown, *map->l_name ? map->l_name : program,
+            say_frames(to, verb, &shown, *map->l_name ? map->l_name : program,
                        (uintptr_t)place->frames[i] - 1 - map->l_addr);
     }
 }

@@ -1,4 +1,5 @@
 /* The driver API's calls about modules, their kernels, and launches. */
+#include "base/demangle.h"
 #include "base/file.h"
 #include "base/util.h"
 #include "emu/libcuda/libcuda.h"
@@ -148,7 +149,7 @@ static drv_status unpack_arguments(drv_kernel_params *params)
             return t4_drv_explain(
                 DRV_INVALID_VALUE,
                 "%s was not launched: argument %zu lies past the %zu bytes that were given",
-                kernel->name, i + 1, size);
+                T4_SHOWN(kernel->name), i + 1, size);
         args[i] = (char *)values[BUFFER] + about->params[i].offset;
     }
     params->args = args;

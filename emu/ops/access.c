@@ -1,14 +1,19 @@
 #include "emu/ops/access.h"
 
+#include "emu/check/dropped.h"
+#include "emu/check/flags.h"
 #include "emu/check/footprint.h"
 #include "emu/check/order.h"
-#include "emu/check/shadow.h"
 #include "emu/check/undefined.h"
-#include "emu/core/report.h"
+#include "emu/core/findings.h"
 #include "emu/count/counters.h"
 #include "emu/ops/region.h"
 
 _Static_assert(EMU_WINDOW_PARAM - EMU_WINDOW_SHARED == PTX_PARAM - PTX_SHARED, "emu_window");
+
+enum {
+    MOST_STRAYS = 1 << 20
+};
 
 EMU_VECTORISED void t4_access_begin(emu_access *access, emu_warp *warp, const ptx_instr *in,
                                     const ptx_operand *address, uint32_t lanes, uint32_t size,
@@ -35,23 +40,45 @@ EMU_VECTORISED void t4_access_begin(emu_access *access, emu_warp *warp, const pt
             high[lane] = base[EMU_LANES + lane] + added_high + (low[lane] < added);
 }
 
-static _Noreturn void refuse(const emu_access *access, unsigned lane, t4_emu_fault fault,
-                             const char *remark)
+static void report(const emu_access *access, unsigned lane, t4_emu_fault fault, const char *remark)
 {
+    emu_warp *warp = access->warp;
     emu_text text = {0};
-    t4_say_address(&text, access->warp->launch, emu_address(access, lane));
+    t4_say_address(&text, warp->launch, emu_address(access, lane));
     if (access->high[lane] == EMU_WINDOW_LOCAL)
-        t4_say(&text, ", with a stack of %u bytes", access->warp->local_top[lane]);
+        t4_say(&text, ", with a stack of %u bytes", warp->local_top[lane]);
     bool reads = access->kind & EMU_READS, writes = access->kind & EMU_WRITES;
-    t4_fault(access->warp, access->in, lane, fault, "%s of %u byte%s at %s%s",
-             reads && writes ? "atomic update"
-             : reads         ? "read"
-                             : "write",
-             access->size, access->size > 1 ? "s" : "", text.chars, remark);
+    (fault == T4_EMU_STACK_OVERFLOW ? t4_fault : t4_finding_at)(
+        warp, access->in, lane, fault, "%s of %u byte%s at %s%s",
+        reads && writes ? "atomic update"
+        : reads         ? "read"
+                        : "write",
+        access->size, access->size > 1 ? "s" : "", text.chars, remark);
 }
 
-/* Gives the step the lanes whose whole access lies in the region. */
-static EMU_VECTORISED void take_region(emu_access *access, emu_region r, uint32_t window)
+/* Makes a step of one lane that reads zeros and writes nothing, so that the launch can go on. */
+static void refuse(emu_access *access, unsigned lane, t4_emu_fault fault, const char *remark)
+{
+    emu_warp *warp = access->warp;
+    if (t4_finding_is_new(warp, (emu_suspect){fault, .in = access->in}))
+        report(access, lane, fault, remark);
+    if (warp->launch->strays && warp->launch->strays++ > MOST_STRAYS)
+        t4_fault(warp, access->in, lane, fault, "it is stopped after %d such accesses",
+                 MOST_STRAYS);
+    access->bytes = memset(warp->worker->nowhere, 0, sizeof warp->worker->nowhere);
+    memset(access->offset, 0, sizeof access->offset);
+    access->lanes = 1u << lane;
+    access->allocation = NULL;
+    access->space = PTX_REG;
+}
+
+static bool is_misaligned(const emu_access *access, unsigned lane)
+{
+    return access->low[lane] & (access->size - 1);
+}
+
+/* Returns the lanes whose whole access lies in the region, and gives the step the aligned ones. */
+static EMU_VECTORISED uint32_t take_region(emu_access *access, emu_region r, uint32_t window)
 {
     uint32_t last = (uint32_t)(r.size - access->size), inside = 0, astray = 0;
     uint32_t left = r.size >= access->size ? access->left : 0;
@@ -66,28 +93,28 @@ static EMU_VECTORISED void take_region(emu_access *access, emu_region r, uint32_
     }
     access->lanes = inside;
     EMU_EACH_LANE (lane, astray & (access->size - 1) ? inside : 0)
-        if (access->low[lane] & (access->size - 1))
-            refuse(access, lane, T4_EMU_MISALIGNED, "");
+        access->lanes &= ~((uint32_t)is_misaligned(access, lane) << lane);
+    return inside;
 }
 
-static void take_local(emu_access *access)
+static uint32_t take_local(emu_access *access)
 {
     const emu_warp *warp = access->warp;
+    uint32_t inside = access->lanes = 0;
     access->bytes = warp->local;
-    access->lanes = 0;
     memset(access->offset, 0, sizeof access->offset);
     EMU_EACH_LANE (lane, access->left) {
         if (access->high[lane] != EMU_WINDOW_LOCAL)
             continue;
         if ((int32_t)access->low[lane] < 0 && warp->launch->program->machine) /* it grows down */
-            refuse(access, lane, T4_EMU_STACK_OVERFLOW, "");
+            report(access, lane, T4_EMU_STACK_OVERFLOW, "");
         if ((uint64_t)access->low[lane] + access->size > warp->local_top[lane])
-            refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, "");
-        if (access->low[lane] & (access->size - 1))
-            refuse(access, lane, T4_EMU_MISALIGNED, "");
+            continue;
         access->offset[lane] = lane * warp->local_stride + access->low[lane];
-        access->lanes |= 1u << lane;
+        access->lanes |= (uint32_t)!is_misaligned(access, lane) << lane;
+        inside |= 1u << lane;
     }
+    return inside;
 }
 
 static void resolve(emu_access *access)
@@ -98,24 +125,26 @@ static void resolve(emu_access *access)
                         ? PTX_SHARED + (window - EMU_WINDOW_SHARED)
                         : PTX_GLOBAL;
     access->allocation = NULL;
+    uint32_t inside = access->lanes = 0;
+    const char *remark = "";
     if (access->in->is.space == PTX_GLOBAL && access->space != PTX_GLOBAL &&
-        access->space != PTX_CONST)
-        refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, ", which is not in global memory");
-    if (access->kind & EMU_WRITES && access->space >= PTX_CONST)
-        refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, ", which is read-only");
-
-    if (access->space == PTX_LOCAL) {
-        take_local(access);
+        access->space != PTX_CONST) {
+        remark = ", which is not in global memory";
+    } else if (access->kind & EMU_WRITES && access->space >= PTX_CONST) {
+        remark = ", which is read-only";
+    } else if (access->space == PTX_LOCAL) {
+        inside = take_local(access);
     } else if (access->space == PTX_SHARED) {
-        take_region(access, emu_find_shared(access, access->low[lane]), window);
+        inside = take_region(access, emu_find_shared(access, access->low[lane]), window);
     } else if (access->space == PTX_PARAM) {
         access->bytes = access->warp->launch->params;
-        take_region(access, (emu_region){0, access->warp->launch->param_bytes, 0}, window);
+        inside = take_region(access, (emu_region){0, access->warp->launch->param_bytes, 0}, window);
     } else {
-        take_region(access, emu_find_allocation(access, emu_address(access, lane)), window);
+        inside =
+            take_region(access, emu_find_allocation(access, emu_address(access, lane)), window);
     }
     if (!(access->lanes >> lane & 1))
-        refuse(access, lane, T4_EMU_OUT_OF_BOUNDS, "");
+        refuse(access, lane, inside >> lane & 1 ? T4_EMU_MISALIGNED : T4_EMU_OUT_OF_BOUNDS, remark);
 }
 
 bool t4_access_next(emu_access *access)
@@ -128,7 +157,7 @@ bool t4_access_next(emu_access *access)
     resolve(access);
     access->left &= ~access->lanes;
     access->unwritten_lanes = 0;
-    if (launch->counting)
+    if (launch->counting && access->space != PTX_REG)
         t4_count_access(access);
     if (access->space == PTX_CONST && launch->footprint)
         t4_footprint_mark(access);
@@ -139,8 +168,10 @@ bool t4_access_next(emu_access *access)
     bool orders = strong && launch->checks_races && launch->program->releases;
     if (orders || (strong && access->space == PTX_GLOBAL))
         emu_hold(warp->worker, EMU_OUTER_LOCK, &launch->sync_lock);
+    if (launch->polled && strong && access->kind & EMU_READS)
+        t4_flags_note(access);
     if (launch->checks_races || launch->checks_unwritten)
-        t4_shadow_check(access);
+        emu_check_access(access);
     if (orders)
         t4_order_strong_access(access);
     return true;

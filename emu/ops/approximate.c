@@ -47,12 +47,26 @@ static uint64_t upper_word(t4_sfu_function function, uint64_t a)
     return (uint64_t)t4_sfu(function, (uint32_t)(a >> 32)) << 32;
 }
 
+static uint64_t pair(uint32_t first, uint32_t second)
+{
+    return (uint64_t)second << 32 | first;
+}
+
+static uint32_t product(uint64_t factors, bool ftz)
+{
+    return times((uint32_t)factors, t4_f32_from_bits(factors >> 32), ftz);
+}
+
+uint64_t t4_reciprocal_factors(const ptx_modifiers *is, ptx_lane *x)
+{
+    float scale = is_tiny(is, x->a) ? 0x1p24f : !is->ftz && is_huge(x->a) ? 0.25f : 1;
+    return pair(t4_sfu(T4_SFU_RCP, times((uint32_t)x->a, scale, false)), t4_f32_bits(scale));
+}
+
 uint64_t t4_approximate_rcp(const ptx_modifiers *is, ptx_lane *x)
 {
-    if (is->type[0] == PTX_F64)
-        return upper_word(T4_SFU_RCP64H, x->a);
-    float scale = is_tiny(is, x->a) ? 0x1p24f : !is->ftz && is_huge(x->a) ? 0.25f : 1;
-    return scaled(T4_SFU_RCP, x->a, scale, scale);
+    return is->type[0] == PTX_F64 ? upper_word(T4_SFU_RCP64H, x->a)
+                                  : product(t4_reciprocal_factors(is, x), false);
 }
 
 /* One step of third order from the unit's 20 bits. */
@@ -122,18 +136,14 @@ uint64_t t4_approximate_tanh(const ptx_modifiers *is, ptx_lane *x)
     return in_type(is, x->a, T4_SFU_TANH, T4_SFU_TANH_F16);
 }
 
-static uint64_t quotient(const ptx_modifiers *is, const ptx_lane *x, float scale)
+uint64_t t4_quotient_factors(const ptx_modifiers *is, ptx_lane *x)
 {
-    uint32_t reciprocal = t4_sfu(T4_SFU_RCP, times((uint32_t)x->b, scale, is->ftz));
-    return times(times((uint32_t)x->a, scale, is->ftz), t4_f32_from_bits(reciprocal), is->ftz);
+    float scale = is_tiny(is, x->b) ? 0x1p24f : is->full && is_huge(x->b) ? 0.25f : 1;
+    return pair(times((uint32_t)x->a, scale, is->ftz),
+                t4_sfu(T4_SFU_RCP, times((uint32_t)x->b, scale, is->ftz)));
 }
 
 uint64_t t4_divide_approximately(const ptx_modifiers *is, ptx_lane *x)
 {
-    return quotient(is, x, is_tiny(is, x->b) ? 0x1p24f : 1);
-}
-
-uint64_t t4_divide_full(const ptx_modifiers *is, ptx_lane *x)
-{
-    return quotient(is, x, is_tiny(is, x->b) ? 0x1p24f : is_huge(x->b) ? 0.25f : 1);
+    return product(t4_quotient_factors(is, x), is->ftz);
 }

@@ -6,6 +6,9 @@
 
 ptx_lane_function t4_approximate_rcp, t4_approximate_rsqrt, t4_approximate_sqrt, t4_approximate_ex2,
     t4_approximate_lg2, t4_approximate_sin, t4_approximate_cos, t4_approximate_tanh,
-    t4_divide_approximately, t4_divide_full;
+    t4_divide_approximately;
+
+/* The two f32 factors whose product ends a division, and a reciprocal without .ftz. */
+ptx_lane_function t4_quotient_factors, t4_reciprocal_factors;
 
 #endif

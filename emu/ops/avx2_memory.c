@@ -1,7 +1,7 @@
 /* Plain loads and stores with AVX2, for when all lanes lie in one variable or allocation.
  * Anything else, and so every fault, goes to the handlers in memory.c. */
 #ifdef __x86_64__
-#include "emu/check/shadow.h"
+#include "emu/check/dropped.h"
 #include "emu/check/undefined.h"
 #include "emu/ops/avx2.h"
 #include "emu/ops/form.h"
@@ -67,7 +67,7 @@ static INLINE bool resolve(emu_access *access, const ptx_operand *address, uint6
     *end = region.offset + region.size;
     access->unwritten_lanes = 0;
     if (checks)
-        t4_shadow_check(access);
+        emu_check_access(access);
     return true;
 }
 

@@ -70,7 +70,7 @@ const ptx_form t4_control_forms[] = {
     BARRIER("arrive", "4 4"),
     BARRIER("red popc u32", "=4 4 ?4 p"),
     BARRIER("red and|or pred", "=p 4 ?4 p"),
-    {"trap|brkpt", "", .run = trap},
+    {"trap|brkpt", "", .run = trap, .kind = PTX_FAILURE},
     {"nanosleep u32", "4", .run = nanosleep_for, .least_target = 70},
     {"pmevent ?mask", "i", .run = monitor_event},
     {"stacksave u32|u64", "=t", .run = stack_save},

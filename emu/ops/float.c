@@ -159,27 +159,28 @@ static uint64_t testp(const ptx_modifiers *is, ptx_lane *x)
 }
 
 #define HALVES "f16|f16x2"
-#define SUM(function) .lane = (function), .kind = PTX_FLOAT_SUM
+#define SUM .lane = add, .kind = PTX_FLOAT_SUM
+#define DIFFERENCE .lane = subtract, .kind = PTX_FLOAT_DIFFERENCE
 #define PRODUCT .lane = multiply, .kind = PTX_FLOAT_PRODUCT
 
 const ptx_form t4_float_forms[] = {
-    {"add ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", SUM(add)},
-    {"add ?" PTX_ROUNDING " f64", "=t t t", SUM(add)},
-    {"add ?rn ?ftz ?sat " HALVES, "=t t t", SUM(add), .least_target = 53},
-    {"sub ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", SUM(subtract)},
-    {"sub ?" PTX_ROUNDING " f64", "=t t t", SUM(subtract)},
-    {"sub ?rn ?ftz ?sat " HALVES, "=t t t", SUM(subtract), .least_target = 53},
+    {"add ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", SUM},
+    {"add ?" PTX_ROUNDING " f64", "=t t t", SUM},
+    {"add ?rn ?ftz ?sat " HALVES, "=t t t", SUM, .least_target = 53},
+    {"sub ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", DIFFERENCE},
+    {"sub ?" PTX_ROUNDING " f64", "=t t t", DIFFERENCE},
+    {"sub ?rn ?ftz ?sat " HALVES, "=t t t", DIFFERENCE, .least_target = 53},
     {"mul ?" PTX_ROUNDING " ?ftz ?sat f32", "=t t t", PRODUCT},
     {"mul ?" PTX_ROUNDING " f64", "=t t t", PRODUCT},
     {"mul ?rn ?ftz ?sat " HALVES, "=t t t", PRODUCT, .least_target = 53},
     {"fma|mad " PTX_ROUNDING " ?ftz ?sat f32", "=t t t t", .lane = fused_f32},
     {"fma|mad " PTX_ROUNDING " f64", "=t t t t", .lane = fused},
     {"fma rn ?ftz ?sat " HALVES, "=t t t t", .lane = fused, .least_target = 53},
-    {"div full ?ftz f32", "=t t t", .lane = t4_divide_full},
+    {"div full ?ftz f32", "=t t t", .lane = t4_divide_approximately, .kind = PTX_FLOAT_QUOTIENT},
     {"div " PTX_ROUNDING " ?ftz f32", "=t t t", .lane = divide},
-    {"div approx ?ftz f32", "=t t t", .lane = t4_divide_approximately},
+    {"div approx ?ftz f32", "=t t t", .lane = t4_divide_approximately, .kind = PTX_FLOAT_QUOTIENT},
     {"div " PTX_ROUNDING " f64", "=t t t", .lane = divide_f64},
-    {"rcp approx ?ftz f32", "=t t", .lane = t4_approximate_rcp},
+    {"rcp approx ?ftz f32", "=t t", .lane = t4_approximate_rcp, .kind = PTX_FLOAT_QUOTIENT},
     {"rcp " PTX_ROUNDING " ?ftz f32", "=t t", .lane = reciprocal},
     {"rcp " PTX_ROUNDING " ?ftz f64", "=t t", .lane = reciprocal_f64},
     {"rcp approx ftz f64", "=t t", .lane = t4_approximate_rcp},

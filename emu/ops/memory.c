@@ -87,7 +87,7 @@ static void store(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
             for (unsigned at = 0; at < size; at += 4)
                 scatter(&access, i * size + at, size,
                         emu_row(warp, &in->operand[1 + i]) + at / 4 * EMU_LANES);
-        warp->worker->changed |= access.space != PTX_LOCAL;
+        warp->worker->changed |= access.space <= PTX_SHARED;
     }
 }
 
@@ -207,7 +207,7 @@ static void hint(PTX_UNUSED emu_warp *warp, PTX_UNUSED const ptx_instr *in,
 
 const ptx_form t4_memory_forms[] = {
     {"ld ?weak|volatile" READABLE " ?ca|cg|cs|lu|cv ?nc" EVICTION PREFETCH TYPES, "=V m",
-     .run = load},
+     .run = load, .kind = PTX_LOAD},
     {"ld ?mmio relaxed|acquire " SCOPE READABLE EVICTION PREFETCH TYPES, "=V m", .run = load,
      .least_target = 70},
     {"ldu ?global" TYPES, "=V m", .run = load},

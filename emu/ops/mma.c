@@ -189,17 +189,24 @@ static void ldmatrix(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t la
 {
     int count = in->is.vector;
     emu_register tiles[4];
+    emu_stain stain;
+    stain.origin = NULL;
     emu_access access;
     t4_access_begin(&access, warp, in, &in->operand[count], EMU_ALL_LANES >> (32 - 8 * count), 16,
                     EMU_READS);
     while (t4_access_next(&access)) {
-        t4_undefined_report_read(&access);
+        EMU_EACH_LANE (lane, access.unwritten_lanes)
+            t4_undefined_stain(&access, lane, &stain, &stain.registers[lane / 8][lane % 8 * 4]);
         EMU_EACH_LANE (lane, access.lanes)
             memcpy(&tiles[lane / 8][lane % 8 * 4], access.bytes + access.offset[lane], 16);
     }
-    for (int i = 0; in->is.transposed && i < count; i++)
+    for (int i = 0; in->is.transposed && i < count; i++) {
         transpose(tiles[i]);
+        if (stain.origin)
+            transpose(stain.registers[i]);
+    }
     write_results(warp, in, tiles);
+    t4_undefined_put(warp, in->operand, count, &stain);
 }
 
 static void movmatrix(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t lanes)
@@ -212,7 +219,8 @@ static void movmatrix(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t l
 
 #define MMA "mma sync aligned "
 #define M8N8K4 MMA "m8n8k4 row|col row|col "
-#define BY_WARP(function, target) .run = (function), .flow = PTX_ALIGNED, .least_target = (target)
+#define BY_WARP(function, target)                                                                  \
+    .run = (function), .flow = PTX_ALIGNED, .taint = PTX_TAINT_MATRIX, .least_target = (target)
 
 const ptx_form t4_mma_forms[] = {
     {MMA "m16n8k8 row col f32 f16 f16 f32", "={4} {2} {1} {4}", BY_WARP(m16n8k8, 75)},
@@ -226,7 +234,7 @@ const ptx_form t4_mma_forms[] = {
     {M8N8K4 "f32 f16 f16 f16", "={8} {2} {2} {4}", BY_WARP(m8n8k4, 70)},
     {M8N8K4 "f16 f16 f16 f16", "={4} {2} {2} {4}", BY_WARP(m8n8k4, 70)},
     {"ldmatrix sync aligned m8n8 x1|x2|x4 ?trans ?shared|shared::cta b16", "={v} m",
-     BY_WARP(ldmatrix, 75)},
+     .run = ldmatrix, .flow = PTX_ALIGNED, .least_target = 75},
     {"movmatrix sync aligned m8n8 trans b16", "=4 4", BY_WARP(movmatrix, 75)},
     {0},
 };

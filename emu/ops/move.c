@@ -62,7 +62,7 @@ const ptx_form t4_move_forms[] = {
     {"mov pred", "=p p", MOVES(move_predicate)},
     {"mov ?v2|v4 " PTX_BIT_TYPES "|" PTX_INTEGERS "|f32|f64", "=x x", MOVES(move)},
     {"mov b128", "=x x", MOVES(move), .least_target = 70},
-    {"cvta ?to " SPACES " u64", "=t t", .run = convert_address},
+    {"cvta ?to " SPACES " u64", "=t t", .run = convert_address, .kind = PTX_COMPUTATION},
     {"cvta ?to " SPACES " u32", "=t t", .run = move},
     {"isspacep " SPACES, "=p a", .lane = is_in_space},
     {0},

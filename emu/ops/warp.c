@@ -1,5 +1,6 @@
 /* Shuffles, votes and matches. By the time one runs, every lane of its mask has left its mask in
  * warp->members and its value in warp->offered. */
+#include "emu/check/dropped.h"
 #include "emu/check/order.h"
 #include "emu/check/undefined.h"
 #include "emu/core/machine.h"
@@ -25,6 +26,8 @@ static EMU_VECTORISED void shuffle(emu_warp *warp, const ptx_instr *in, uint32_t
     }
     emu_set_row(emu_row(warp, in->operand), values, lanes);
     emu_set_predicate(warp, &in->operand[1], in_range, lanes);
+    if (warp->dropped.open)
+        t4_dropped_shuffle(warp, in, lanes, source);
     if (warp->order.has_clocks)
         t4_order_shuffle(warp);
     if (!warp->launch->options->unchecked && (outside || ~warp->live || warp->undefined.any))

@@ -105,6 +105,8 @@ static void transfer(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t la
     emu_register fragment[8];
     for (int i = 0; !loads && i < count; i++)
         memcpy(fragment[i], emu_row(warp, &registers[i]), PTX_ROW_BYTES);
+    emu_stain stain;
+    t4_undefined_get(warp, registers, loads ? 0 : count, &stain);
     act_as_one(warp);
     for (int at = 0; at < 4 * count; at += size) {
         emu_access access;
@@ -115,17 +117,22 @@ static void transfer(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t la
                             emu_address(&access, lane) +
                                 bit_offset(&in->is, stride, 8 * at / bits, lane) / 8);
         while (t4_access_next(&access)) {
-            t4_undefined_report_read(&access);
             EMU_EACH_LANE (lane, access.lanes) {
                 uint8_t *held = (uint8_t *)&fragment[at / 4][lane] + at % 4;
                 uint8_t *stored = access.bytes + access.offset[lane];
                 memcpy(loads ? held : stored, loads ? stored : held, size);
+                uint8_t *stained = (uint8_t *)&stain.registers[at / 4][lane] + at % 4;
+                if (access.unwritten_lanes >> lane & 1)
+                    t4_undefined_stain(&access, lane, &stain, stained);
+                else if (!loads && stain.origin)
+                    t4_undefined_store_stained(&access, lane, &stain, stained);
             }
         }
     }
     act_as_one(warp);
     for (int i = 0; loads && i < count; i++)
         memcpy(emu_row(warp, &registers[i]), fragment[i], PTX_ROW_BYTES);
+    t4_undefined_put(warp, registers, loads ? count : 0, &stain);
     warp->worker->changed |= !loads;
 }
 
@@ -244,33 +251,38 @@ static void multiply_integers(emu_warp *warp, const ptx_instr *in, PTX_UNUSED ui
 #define LOAD "wmma load" IN_MEMORY
 #define STORE "wmma store d" IN_MEMORY "row|col"
 #define MULTIPLY "wmma mma sync ?aligned row|col row|col ?satfinite"
-#define BY_WARP(function) .run = (function), .flow = PTX_ALIGNED, .least_target = 70
+#define BY_WARP(function, how)                                                                     \
+    .run = (function), .flow = PTX_ALIGNED, .taint = (how), .least_target = 70
+#define LOADS BY_WARP(transfer, PTX_TAINT_ALL)
+#define STORES BY_WARP(transfer, PTX_TAINT_STORED)
+#define MULTIPLIES(function) BY_WARP(function, PTX_TAINT_MATRIX)
 
 const ptx_form t4_wmma_forms[] = {
-    {LOAD "a|b row|col" K16 " f16", "={8} m ?4", BY_WARP(transfer)},
-    {LOAD "a|b row|col m16n16k16 s8|u8", "={2} m ?4", BY_WARP(transfer)},
-    {LOAD "a row|col m32n8k16 s8|u8", "={4} m ?4", BY_WARP(transfer)},
-    {LOAD "b row|col m32n8k16 s8|u8", "={1} m ?4", BY_WARP(transfer)},
-    {LOAD "a row|col m8n32k16 s8|u8", "={1} m ?4", BY_WARP(transfer)},
-    {LOAD "b row|col m8n32k16 s8|u8", "={4} m ?4", BY_WARP(transfer)},
-    {LOAD "a row m8n8k32 s4|u4", "={1} m ?4", BY_WARP(transfer)},
-    {LOAD "b col m8n8k32 s4|u4", "={1} m ?4", BY_WARP(transfer)},
-    {LOAD "a row m8n8k128 b1", "={1} m ?4", BY_WARP(transfer)},
-    {LOAD "b col m8n8k128 b1", "={1} m ?4", BY_WARP(transfer)},
-    {LOAD "c row|col" K16 " f16", "={4} m ?4", BY_WARP(transfer)},
-    {LOAD "c row|col" K16 " f32|s32", "={8} m ?4", BY_WARP(transfer)},
-    {LOAD "c row|col m8n8k32|m8n8k128 s32", "={2} m ?4", BY_WARP(transfer)},
-    {STORE K16 " f16", "m {4} ?4", BY_WARP(transfer)},
-    {STORE K16 " f32|s32", "m {8} ?4", BY_WARP(transfer)},
-    {STORE " m8n8k32|m8n8k128 s32", "m {2} ?4", BY_WARP(transfer)},
-    {MULTIPLY K16 " f16 f16", "={4} {8} {8} {4}", BY_WARP(multiply_f16)},
-    {MULTIPLY K16 " f16 f32", "={4} {8} {8} {8}", BY_WARP(multiply_f16)},
-    {MULTIPLY K16 " f32 f16", "={8} {8} {8} {4}", BY_WARP(multiply_f16)},
-    {MULTIPLY K16 " f32 f32", "={8} {8} {8} {8}", BY_WARP(multiply_f16)},
-    {MULTIPLY " m16n16k16 s32 s8|u8 s8|u8 s32", "={8} {2} {2} {8}", BY_WARP(multiply_integers)},
-    {MULTIPLY " m32n8k16 s32 s8|u8 s8|u8 s32", "={8} {4} {1} {8}", BY_WARP(multiply_integers)},
-    {MULTIPLY " m8n32k16 s32 s8|u8 s8|u8 s32", "={8} {1} {4} {8}", BY_WARP(multiply_integers)},
-    {MULTIPLY " m8n8k32 s32 s4|u4 s4|u4 s32", "={2} {1} {1} {2}", BY_WARP(multiply_integers)},
-    {MULTIPLY " xor popc m8n8k128 s32 b1 b1 s32", "={2} {1} {1} {2}", BY_WARP(multiply_integers)},
+    {LOAD "a|b row|col" K16 " f16", "={8} m ?4", LOADS},
+    {LOAD "a|b row|col m16n16k16 s8|u8", "={2} m ?4", LOADS},
+    {LOAD "a row|col m32n8k16 s8|u8", "={4} m ?4", LOADS},
+    {LOAD "b row|col m32n8k16 s8|u8", "={1} m ?4", LOADS},
+    {LOAD "a row|col m8n32k16 s8|u8", "={1} m ?4", LOADS},
+    {LOAD "b row|col m8n32k16 s8|u8", "={4} m ?4", LOADS},
+    {LOAD "a row m8n8k32 s4|u4", "={1} m ?4", LOADS},
+    {LOAD "b col m8n8k32 s4|u4", "={1} m ?4", LOADS},
+    {LOAD "a row m8n8k128 b1", "={1} m ?4", LOADS},
+    {LOAD "b col m8n8k128 b1", "={1} m ?4", LOADS},
+    {LOAD "c row|col" K16 " f16", "={4} m ?4", LOADS},
+    {LOAD "c row|col" K16 " f32|s32", "={8} m ?4", LOADS},
+    {LOAD "c row|col m8n8k32|m8n8k128 s32", "={2} m ?4", LOADS},
+    {STORE K16 " f16", "m {4} ?4", STORES},
+    {STORE K16 " f32|s32", "m {8} ?4", STORES},
+    {STORE " m8n8k32|m8n8k128 s32", "m {2} ?4", STORES},
+    {MULTIPLY K16 " f16 f16", "={4} {8} {8} {4}", MULTIPLIES(multiply_f16)},
+    {MULTIPLY K16 " f16 f32", "={4} {8} {8} {8}", MULTIPLIES(multiply_f16)},
+    {MULTIPLY K16 " f32 f16", "={8} {8} {8} {4}", MULTIPLIES(multiply_f16)},
+    {MULTIPLY K16 " f32 f32", "={8} {8} {8} {8}", MULTIPLIES(multiply_f16)},
+    {MULTIPLY " m16n16k16 s32 s8|u8 s8|u8 s32", "={8} {2} {2} {8}", MULTIPLIES(multiply_integers)},
+    {MULTIPLY " m32n8k16 s32 s8|u8 s8|u8 s32", "={8} {4} {1} {8}", MULTIPLIES(multiply_integers)},
+    {MULTIPLY " m8n32k16 s32 s8|u8 s8|u8 s32", "={8} {1} {4} {8}", MULTIPLIES(multiply_integers)},
+    {MULTIPLY " m8n8k32 s32 s4|u4 s4|u4 s32", "={2} {1} {1} {2}", MULTIPLIES(multiply_integers)},
+    {MULTIPLY " xor popc m8n8k128 s32 b1 b1 s32", "={2} {1} {1} {2}",
+     MULTIPLIES(multiply_integers)},
     {0},
 };

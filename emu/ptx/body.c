@@ -225,6 +225,7 @@ static void label(ptx_decoder *decoder, ptx_token name)
 static void instruction_or_label(ptx_decoder *decoder)
 {
     ptx_reader *reader = &decoder->reader;
+    const char *text = reader->token.text;
     ptx_operand guard = {0};
     if (ptx_accept(reader, "@")) {
         bool negated = ptx_accept(reader, "!");
@@ -241,6 +242,7 @@ static void instruction_or_label(ptx_decoder *decoder)
         spelling.length = modifier.text + modifier.length - spelling.text;
     }
     ptx_instr in = t4_ptx_spelled(decoder, spelling);
+    in.text = text;
     in.guard = guard;
     in.unused_bytes = decoder->body.unused_bytes;
     decoder->body.unused_bytes = 0;

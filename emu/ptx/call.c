@@ -1,4 +1,5 @@
 /* The operands of a call. */
+#include "base/demangle.h"
 #include "emu/ptx/decoder.h"
 
 enum {
@@ -100,7 +101,7 @@ static void link_builtin(ptx_decoder *decoder, ptx_instr *in, ptx_token at)
     if (strncmp(name, "cuda", 4) == 0 || strncmp(name, "__cudaCDP", 9) == 0)
         PTX_REFUSE(&decoder->reader, at,
                    "cannot call '%s': device-side launch and its runtime are not emulated", name);
-    PTX_REFUSE(&decoder->reader, at, "'%s' has no body in this file; %s", name,
+    PTX_REFUSE(&decoder->reader, at, "'%s' has no body in this file; %s", T4_SHOWN(name),
                strncmp(name, "__nv_", 5) ? "compile without -rdc" : "link libdevice into the PTX");
 }
 
@@ -109,7 +110,7 @@ static void link_call(ptx_decoder *decoder, ptx_instr *in, ptx_token at)
     const ptx_function *callee = in->call->callee;
     if (callee && !t4_ptx_call_fits(in->call, callee))
         t4_ptx_fail(&decoder->reader, at, "this call does not match the declaration of '%s'",
-                    callee->name);
+                    T4_SHOWN(callee->name));
     if (callee && callee->has_body) {
         t4_ptx_require(decoder, callee);
     } else if (callee) {

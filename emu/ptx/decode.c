@@ -111,12 +111,16 @@ static void survey(ptx_decoder *decoder)
             program->sites[program->site_count++] = i;
         }
         program->releases |= in->is.order >= PTX_RELEASE || in->kind == PTX_FENCE;
-        /* A divisor may be a constant that reaches the division through a register. */
-        if (in->is.approx && !program->approximate &&
-            (in->operand_count == 3 || in->operand[1].bank == PTX_BANK_CONSTANTS))
+        program->stores_volatile |= in->is.is_volatile && in->kind == PTX_STORE && !in->machine;
+        in->is_ticket = t4_ptx_is_ticket(program, i);
+        program->draws_tickets |= in->is_ticket;
+        in->droppable &= !program->uses_heap; /* what it read may be freed while its check waits */
+        if (in->flags & PTX_MAY_BE_FOLDED && !program->approximate)
             program->approximate = in;
+        if (in->flags & PTX_MAY_BE_FUSED && !program->fusable)
+            program->fusable = in;
     }
-    program->fusable = decoder->fusable ? &program->code[decoder->fusable - 1] : NULL;
+    program->draws_tickets &= program->releases;
 }
 
 static void describe(ptx_decoder *decoder, ptx_function *kernel)
@@ -172,9 +176,11 @@ static void build_program(ptx_decoder *decoder, ptx_function *function)
         t4_ptx_take(reader, decoder->kept, program->routine_count * sizeof(ptx_routine *));
     for (uint32_t i = 0; i < decoder->queue.count; i++) {
         t4_ptx_read_body(decoder, decoder->queue.items[i]);
+        t4_ptx_fuse(decoder);
         t4_ptx_rank(decoder);
         t4_ptx_find_polls(decoder);
         t4_ptx_place_registers(decoder);
+        t4_ptx_find_uses(decoder, decoder->body.routine, decoder->body.routine->entry);
     }
     decoder->constants.items[PTX_DYNAMIC_SHARED_CONSTANT] =
         append_shared(decoder, "dynamic shared memory", 0, decoder->dynamic_align)->address;

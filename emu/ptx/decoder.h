@@ -37,7 +37,6 @@ typedef struct ptx_decoder {
     PTX_LIST(ptx_routine *) queue;
     ptx_map constant_numbers, shared_addresses, spellings;
     uint32_t dynamic_align;
-    uint32_t fusable; /* 1 + the first instruction that ptxas may fuse */
     ptx_body body;
 } ptx_decoder;
 
@@ -78,9 +77,22 @@ void t4_ptx_read_call(ptx_decoder *decoder, ptx_instr in);
 #define PTX_ODD_VIDEO "ptxas departs from the ISA in this video instruction; use --on sass"
 
 /* Passes over the routine just read, which is the end of the code. */
+void t4_ptx_fuse(ptx_decoder *decoder);
 void t4_ptx_rank(ptx_decoder *decoder);
 void t4_ptx_find_polls(ptx_decoder *decoder);
 void t4_ptx_place_registers(ptx_decoder *decoder);
+void t4_ptx_find_uses(ptx_decoder *decoder, const ptx_routine *routine, uint32_t first);
+
+/* polls.c */
+bool t4_ptx_is_ticket(const ptx_program *program, uint32_t pc);
+
+/* Where a branch may go. Machine code's indexed ones, which may go anywhere, give none. */
+static inline uint32_t *ptx_targets(ptx_instr *in, uint32_t *count)
+{
+    bool listed = in->flow == PTX_BRANCH_INDEXED && !in->machine;
+    *count = listed ? in->target : in->flow == PTX_BRANCH;
+    return listed ? in->targets : &in->target;
+}
 
 static inline uint8_t ptx_rows(ptx_type type)
 {

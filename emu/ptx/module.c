@@ -28,7 +28,9 @@ static void header(ptx_reader *reader, t4_emu_module *module)
                 t4_ptx_fail(reader, name, "a T4 cannot run PTX for %.*s; compile with -arch=sm_75",
                             PTX_SHOW(name));
             module->target = target;
-        } else if (!ptx_spells(name, "debug") && strncmp(name.text, "texmode_", 8) != 0) {
+        } else if (ptx_spells(name, "debug")) {
+            module->is_debug = true;
+        } else if (strncmp(name.text, "texmode_", 8) != 0) {
             t4_ptx_fail(reader, name, "unknown target '%.*s'", PTX_SHOW(name));
         }
     } while (ptx_accept(reader, ","));

@@ -55,7 +55,8 @@ struct t4_emu_module {
     struct sass_cubin *cubin; /* in place of the text */
     uint32_t version, target, constant_bytes;
     bool portable;
-    bool exacting; /* see t4_emu_make_exacting */
+    bool is_debug, forbids_fusion; /* how ptxas would be run: with -g; with --fmad=false */
+    bool exacting;                 /* see t4_emu_make_exacting */
     ptx_map symbols;
     ptx_map files;   /* number to name */
     ptx_map statics; /* variables declared in a body, by their place in the text */

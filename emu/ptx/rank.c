@@ -29,12 +29,6 @@ static bool ends_block(const ptx_instr *in)
            in->flow == PTX_EXIT;
 }
 
-static uint32_t *targets_of(ptx_instr *in, uint32_t *count)
-{
-    *count = in->flow == PTX_BRANCH ? 1 : in->flow == PTX_BRANCH_INDEXED ? in->target : 0;
-    return in->flow == PTX_BRANCH_INDEXED ? in->targets : &in->target;
-}
-
 /* Lanes can only join others where the scheduler has control, so code that runs on into a branch
  * target gets a hidden branch to it. */
 static void branch_into_targets(ptx_decoder *decoder)
@@ -43,7 +37,7 @@ static void branch_into_targets(ptx_decoder *decoder)
     uint32_t entry = decoder->body.routine->entry, length = decoder->code.count - entry, count;
     uint32_t *moved = t4_ptx_take(reader, reader->arena, length * sizeof *moved);
     for (uint32_t i = 0; i < length; i++)
-        for (uint32_t *to = targets_of(&decoder->code.items[entry + i], &count); count--;)
+        for (uint32_t *to = ptx_targets(&decoder->code.items[entry + i], &count); count--;)
             moved[to[count] - entry] = 1;
     uint32_t end = entry;
     for (uint32_t i = 0; i < length; i++) {
@@ -55,7 +49,7 @@ static void branch_into_targets(ptx_decoder *decoder)
     ptx_instr *code = decoder->code.items;
     for (uint32_t i = length; i--;) {
         ptx_instr *in = memmove(&code[moved[i]], &code[entry + i], sizeof *in);
-        for (uint32_t *to = targets_of(in, &count); count--;)
+        for (uint32_t *to = ptx_targets(in, &count); count--;)
             to[count] = moved[to[count] - entry];
         if (i && moved[i] - moved[i - 1] == 2)
             in[-1] = (ptx_instr){.flow = PTX_BRANCH,
@@ -93,7 +87,7 @@ static graph build_graph(ptx_decoder *decoder)
         b->end = first = i + 1;
         if (!ends_block(&code[i]) || code[i].guard.type)
             connect(&g, b, b + 1);
-        for (uint32_t *to = targets_of(&code[i], &count); count--;)
+        for (uint32_t *to = ptx_targets(&code[i], &count); count--;)
             connect(&g, b, &g.blocks[code[to[count]].rank]);
     }
     return g;

@@ -14,7 +14,6 @@ typedef struct life {
     uint8_t kind;
     bool carried; /* may hold a value across a branch */
     bool placed, is_read, is_written;
-    const ptx_instr *product; /* the unrounded mul that last set it */
     struct life *next_start, *next_end;
 } life;
 
@@ -70,20 +69,10 @@ static life *mention(packing *p, const ptx_operand *operand, uint32_t at, bool s
     return l;
 }
 
-static bool may_fuse(const ptx_instr *in, ptx_kind kind)
+static void find_lives(packing *p)
 {
-    return in->kind == kind && !in->is.round;
-}
-
-/* Returns the first instruction that ptxas may fuse with a later one. */
-static const ptx_instr *find_lives(packing *p)
-{
-    const ptx_instr *fusable = NULL;
     for (uint32_t i = 0; i < p->length; i++) {
         const ptx_instr *in = &p->code[i];
-        bool adds = may_fuse(in, PTX_FLOAT_SUM);
-        bool passes_on = may_fuse(in, PTX_FLOAT_NEGATION) || in->kind == PTX_MOVE;
-        const ptx_instr *product = may_fuse(in, PTX_FLOAT_PRODUCT) ? in : NULL;
         if (in->guard.type)
             mention(p, &in->guard, i, false);
         for (int results = 0; results < 2; results++) {
@@ -94,16 +83,9 @@ static const ptx_instr *find_lives(packing *p)
                 life *l = mention(p, o, i, results && !in->guard.type);
                 l->is_read |= !results;
                 l->is_written |= results;
-                if (results)
-                    l->product = product;
-                else if (adds && !fusable)
-                    fusable = l->product;
-                else if (passes_on)
-                    product = l->product;
             }
         }
     }
-    return fusable;
 }
 
 /* Gives a register rows of its own for the whole routine. */
@@ -172,9 +154,7 @@ void t4_ptx_place_registers(ptx_decoder *decoder)
             rewrite(&p, routine->slots[i].operand);
         }
     }
-    const ptx_instr *fusable = find_lives(&p);
-    if (fusable && !decoder->fusable)
-        decoder->fusable = fusable - decoder->code.items + 1;
+    find_lives(&p);
     assign_rows(&p, routine);
     for (ptx_instr *in = p.code; in < p.code + p.length; in++) {
         if (in->guard.type)

@@ -62,7 +62,7 @@ static const struct meaning {
     {"ftz", SETS(ftz, 1)}, {"sat", SETS(sat, 1)}, {"satfinite", SETS(sat, 1)},
     {"approx", SETS(approx, 1)}, {"full", SETS(approx, 1)}, {"cc", SETS(carry_out, 1)},
     {"clamp", SETS(clamp, 1)}, {"shiftamt", SETS(shift_amount, 1)}, {"to", SETS(to, 1)},
-    {"po", SETS(plus_one, 1)},
+    {"po", SETS(plus_one, 1)}, {"full", SETS(full, 1)},
     {"trans", SETS(transposed, 1)}, {"arrive", SETS(arrive, 1)},
     /* clang-format on */
 };

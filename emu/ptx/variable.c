@@ -1,6 +1,7 @@
 /* Declarations of variables, and their initialisers. */
 #include <stdio.h>
 
+#include "base/demangle.h"
 #include "base/util.h"
 #include "emu/ptx/module.h"
 
@@ -222,7 +223,8 @@ void t4_ptx_define(ptx_reader *reader, t4_emu_module *module, ptx_symbol *symbol
     module->constant_bytes += constant ? symbol->size : 0;
     symbol->allocation = *kept;
     symbol->address = constant ? (uint32_t)(*kept)->address : (*kept)->address;
-    snprintf((*kept)->label, sizeof(*kept)->label, "%.*s", PTX_SHOW(symbol->name));
+    t4_demangle((*kept)->label, sizeof(*kept)->label,
+                t4_ptx_keep(reader, reader->arena, symbol->name));
     if (initialised)
         initialiser(reader, module, symbol, 0, 0);
 }

@@ -4,6 +4,7 @@
 #include "emu/check/shadow.h"
 #include "emu/core/report.h"
 #include "emu/run/run.h"
+#include "emu/run/tracing.h"
 
 static uint32_t lowest_bits(uint32_t count)
 {
@@ -37,6 +38,9 @@ static void start_warp(emu_warp *warp)
     warp->vain_turns = 0;
     warp->frame = NULL;
     warp->undefined.any = false;
+    warp->dropped.open = warp->dropped.full_since = 0;
+    warp->is_observed =
+        warp->launch->counting || warp->launch->checks_hazards || emu_is_traced(warp);
     memset(warp->local_top, 0, sizeof warp->local_top);
     if (warp->local)
         memset(warp->local, 0, (size_t)warp->local_stride * EMU_LANES);

@@ -1,15 +1,22 @@
 /* The public API: the device, its modules and its launches. buffers.c has its memory. */
 #include <stdlib.h>
 
+#include "base/demangle.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "emu/core/report.h"
+#include "base/sites.h"
+#include "emu/core/findings.h"
 #include "emu/run/launch.h"
 #include "emu/sass/sass.h"
 
 #define T4_MEMORY_BYTES (UINT64_C(16) << 30)
 #define MAX_MEMORY_BYTES (UINT64_C(1) << 40)
+
+static bool keep_text(const char **option, char **copy)
+{
+    return !*option || (*option = *copy = strdup(*option));
+}
 
 t4_status t4_emu_create(const t4_emu_options *options, t4_emu **emu, t4_error *error)
 {
@@ -21,6 +28,7 @@ t4_status t4_emu_create(const t4_emu_options *options, t4_emu **emu, t4_error *e
         return T4_BAD_INPUT(error, "the coverage map has a size but is NULL");
     if (chosen.memory_bytes > MAX_MEMORY_BYTES)
         return T4_BAD_INPUT(error, "the emulated GPU can have at most 1 TiB of memory");
+    T4_TRY(t4_sites_check(chosen.allowed_sites, error));
     t4_emu *made = calloc(1, sizeof *made);
     if (!made)
         return T4_NO_MEMORY(error, "the emulator");
@@ -29,6 +37,11 @@ t4_status t4_emu_create(const t4_emu_options *options, t4_emu **emu, t4_error *e
     t4_memory_init(&made->memory, chosen.memory_bytes ? chosen.memory_bytes : T4_MEMORY_BYTES,
                    !chosen.unchecked && !chosen.allow_unwritten);
     made->memory.heap_limit = EMU_HEAP_BYTES;
+    if (!keep_text(&made->options.allowed_sites, &made->allowed_sites) ||
+        !keep_text(&made->options.traced_kernel, &made->traced_kernel)) {
+        t4_emu_destroy(made);
+        return T4_NO_MEMORY(error, "the emulator");
+    }
     *emu = made;
     return T4_OK;
 }
@@ -44,6 +57,9 @@ void t4_emu_destroy(t4_emu *emu)
     }
     t4_memory_destroy(&emu->memory);
     t4_arena_release(&emu->stats_arena);
+    t4_findings_free(emu->last_findings);
+    free(emu->allowed_sites);
+    free(emu->traced_kernel);
     pthread_mutex_destroy(&emu->turn);
     free(emu);
 }
@@ -94,25 +110,6 @@ const char *t4_emu_kernel_name(const t4_emu_module *module, size_t index)
     return index < module->kernels.count ? module->kernels.items[index]->name : NULL;
 }
 
-/* A mangled name is _Z, perhaps N or L, and each enclosing name with its length before it. */
-static bool has_plain_name(const char *mangled, const char *name)
-{
-    if (strncmp(mangled, "_Z", 2) != 0)
-        return false;
-    bool nested = mangled[2] == 'N', matches = false;
-    const char *at = mangled + 2 + nested;
-    do {
-        at += *at == 'L';
-        char *text;
-        size_t length = strtoul(at, &text, 10);
-        if (text == at || length > strlen(text))
-            break;
-        matches = length == strlen(name) && memcmp(text, name, length) == 0;
-        at = text + length;
-    } while (nested);
-    return matches;
-}
-
 static t4_status decode(t4_emu_module *module, ptx_function *kernel, t4_error *error)
 {
     return (module->cubin ? t4_sass_decode_kernel : t4_ptx_decode)(module, kernel, error);
@@ -131,12 +128,18 @@ static t4_status find_kernel(t4_emu *emu, t4_emu_module *module, const char *nam
 
     emu_text all = {0}, alike = {0};
     uint32_t matches = 0;
+    t4_name_match best = T4_UNQUALIFIED_NAME;
     for (uint32_t i = 0; i < module->kernels.count; i++) {
-        t4_say(&all, "%s %s", i ? "," : "", module->kernels.items[i]->name);
-        if (has_plain_name(module->kernels.items[i]->name, name)) {
+        const char *each = module->kernels.items[i]->name;
+        t4_name_match match = t4_match_name(each, name);
+        if (match > best)
+            alike.length = matches = 0;
+        if (match >= best) {
+            best = match;
             *kernel = module->kernels.items[i];
-            t4_say(&alike, "%s %s", matches++ ? "," : "", (*kernel)->name);
+            t4_say(&alike, "%s %s", matches++ ? "," : "", T4_SHOWN(each));
         }
+        t4_say(&all, "%s %s", i ? "," : "", T4_SHOWN(each));
     }
     if (matches == 1)
         return decode(module, *kernel, error);
@@ -185,12 +188,20 @@ void t4_emu_make_exacting(t4_emu_module *module)
     emu_end_turn(module->owner, T4_OK);
 }
 
+void t4_emu_forbid_fusion(t4_emu_module *module)
+{
+    emu_take_turn(module->owner);
+    module->forbids_fusion = true;
+    emu_end_turn(module->owner, T4_OK);
+}
+
 t4_status t4_emu_run(t4_emu *emu, t4_emu_module *module, const t4_emu_launch *launch,
                      t4_error *error)
 {
     T4_DEFAULT_ENVIRONMENT();
     emu_take_turn(emu);
-    emu->last_fault = T4_EMU_NO_FAULT;
+    t4_findings_free(emu->last_findings);
+    emu->last_findings = NULL;
     emu->last_stats = NULL;
     t4_arena_release(&emu->stats_arena);
     ptx_function *kernel;
@@ -199,10 +210,20 @@ t4_status t4_emu_run(t4_emu *emu, t4_emu_module *module, const t4_emu_launch *la
                         status == T4_OK ? t4_launch_kernel(module, kernel, launch, error) : status);
 }
 
+const t4_emu_report *t4_emu_last_report(t4_emu *emu, size_t index)
+{
+    emu_take_turn(emu);
+    const emu_finding *found = emu->last_findings;
+    for (; found && index; index--)
+        found = found->next;
+    emu_end_turn(emu, T4_OK);
+    return found ? &found->report : NULL;
+}
+
 t4_emu_fault t4_emu_last_fault(t4_emu *emu)
 {
     emu_take_turn(emu);
-    t4_emu_fault fault = emu->last_fault;
+    t4_emu_fault fault = emu->last_findings ? emu->last_findings->report.fault : T4_EMU_NO_FAULT;
     emu_end_turn(emu, T4_OK);
     return fault;
 }

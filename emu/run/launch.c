@@ -7,14 +7,17 @@
 #include <omp.h>
 #endif
 
+#include "base/demangle.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "emu/check/flags.h"
 #include "emu/check/footprint.h"
 #include "emu/check/shadow.h"
-#include "emu/core/report.h"
+#include "emu/core/findings.h"
 #include "emu/count/counters.h"
 #include "emu/run/run.h"
+#include "emu/run/tracing.h"
 #include "emu/sass/sass.h"
 
 enum {
@@ -114,7 +117,7 @@ static void notice(const emu_launch *launch, const ptx_instr *in, const char *wh
     if (!launch->options->notice)
         return;
     emu_text text = {0};
-    t4_say(&text, "kernel %.160s: %s", launch->program->name, what);
+    t4_say(&text, "kernel %s: %s", T4_SHOWN(launch->program->name), what);
     if (in) {
         t4_say(&text, "; the first is at ");
         t4_say_place(&text, launch->program, in);
@@ -130,39 +133,71 @@ static void give_notices(const emu_launch *launch)
     if (program->approximate)
         notice(launch, program->approximate,
                "bits may differ from a GPU's, because ptxas may fold a constant into an .approx or "
-               ".full instruction, or fuse such a division with an add");
+               ".full instruction");
     if (program->fusable)
         notice(launch, program->fusable,
                "bits may differ from a GPU's, because ptxas may fuse a mul and an add that have no "
-               ".rn, which are rounded separately here");
+               ".rn, if it can remove the branch between them");
 }
 
-/* A race explains an uninitialised read. Any other fault may well follow from one. */
-static t4_status conclude(t4_emu *emu, const emu_launch *launch, t4_error *error)
+/* Leaves out the races on what proved to be flags, and adds what stopped the launch. */
+static t4_status keep_findings(t4_emu *emu, emu_launch *launch)
 {
-    const t4_error *first = &launch->error,
-                   *second = launch->used_undefined ? &launch->undefined_report : NULL;
-    emu->last_fault = launch->fault;
+    emu_finding **end = &emu->last_findings;
+    for (emu_finding *found = launch->findings, *next; found; found = next) {
+        next = found->next;
+        if (found->unless_polled && t4_flags_is_polled(launch, found->unless_polled)) {
+            free(found);
+        } else {
+            *end = found;
+            end = &found->next;
+        }
+    }
+    t4_status status = launch->error.status;
+    *end = status == T4_ERR_FAULT ? t4_finding_make(launch->fault, 0, launch->error.message) : NULL;
+    return emu->last_findings ? T4_ERR_FAULT : status;
+}
+
+static t4_status conclude(t4_emu *emu, emu_launch *launch, t4_error *error)
+{
     if (launch->races_thinned)
         notice(launch, NULL, "it is too large for the whole race check, so a race may be missed");
-    if (second && launch->fault != T4_EMU_RACE) {
-        first = second;
-        second = launch->stopped ? &launch->error : NULL;
-        emu->last_fault = launch->undefined_fault;
-    }
-    if (first->status != T4_OK)
-        t4_error_set(error, first->status, "%s%s%s", first->message, second ? "\nalso: " : "",
-                     second ? second->message : "");
-    return first->status;
+    if (launch->finding_count >= EMU_MOST_FINDINGS)
+        notice(launch, NULL, "it may have more faults than are reported");
+    t4_status status = keep_findings(emu, launch);
+    if (status == T4_OK)
+        return status;
+    const emu_finding *found = emu->last_findings;
+    emu_text text = {0};
+    t4_say(&text, "%s", found ? found->text : launch->error.message);
+    uint32_t left_out = 0;
+    while (found && (found = found->next))
+        if (text.length + strlen(found->text) + 32 < sizeof text.chars)
+            t4_say(&text, "\nalso: %s", found->text);
+        else
+            left_out++;
+    if (left_out)
+        t4_say(&text, "\nand %u more", left_out);
+    if (launch->stopped && launch->error.status != status)
+        notice(launch, NULL, launch->error.message);
+    return T4_FAIL(error, status, "%s", text.chars);
 }
 
 static t4_status run(t4_emu *emu, emu_launch *launch, t4_error *error)
 {
     if (emu->options.count && !(launch->counting = t4_count_begin(launch, &emu->stats_arena)))
         return T4_NO_MEMORY(error, "the counters");
+    if (launch->checks_races && launch->program->stores_volatile &&
+        !(launch->polled =
+              t4_arena_take(&launch->order.arena, EMU_POLLED_WORDS * sizeof *launch->polled)))
+        return T4_NO_MEMORY(error, "the race check");
     if (launch->program->machine)
         t4_sass_bind(launch);
+    emu_tracing tracing;
+    t4_tracing_begin(launch, &tracing);
     t4_run_blocks(launch);
+    t4_tracing_end(launch);
+    launch->tracing = NULL;
     if (launch->footprint)
         t4_footprint_collect(launch);
     t4_status status = conclude(emu, launch, error);
@@ -198,7 +233,7 @@ t4_status t4_launch_kernel(t4_emu_module *module, ptx_function *kernel,
                            const t4_emu_launch *request, t4_error *error)
 {
     if (check_request(&kernel->description, request, error) != T4_OK) {
-        t4_error_prefix(error, "cannot launch %.160s", kernel->name);
+        t4_error_prefix(error, "cannot launch %s", T4_SHOWN(kernel->name));
         return T4_ERR_INPUT;
     }
     t4_emu *emu = module->owner;

@@ -15,7 +15,8 @@ struct t4_emu {
     t4_emu_module *modules;
     uint64_t launches;
     struct emu_footprint *footprint;
-    t4_emu_fault last_fault;
+    struct emu_finding *last_findings;
+    char *allowed_sites, *traced_kernel; /* the options point to these */
     const t4_emu_stats *last_stats;
     emu_arena stats_arena;
 };

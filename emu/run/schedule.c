@@ -248,8 +248,10 @@ static void run_worker(emu_worker *worker, uint64_t until)
 
 static void release_worker(emu_worker *worker)
 {
-    for (uint32_t b = 0; b < worker->resident_count; b++)
+    for (uint32_t b = 0; b < worker->resident_count; b++) {
         t4_shadow_free(worker->resident[b]->shadow);
+        free(worker->resident[b]->order.tickets.reads);
+    }
     for (emu_block *block = worker->vacant_blocks; block; block = block->next_vacant)
         t4_shadow_free(block->shadow);
     t4_arena_release(&worker->arena);

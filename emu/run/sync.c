@@ -1,6 +1,7 @@
 /* Instructions at which lanes wait for one another: warp-wide ones, and barriers. */
 #include "emu/check/order.h"
-#include "emu/core/report.h"
+#include "emu/check/undefined.h"
+#include "emu/core/findings.h"
 #include "emu/run/run.h"
 
 static uint32_t lanes_waiting(const emu_warp *warp, emu_wait wait)
@@ -45,8 +46,9 @@ static void check_own_masks(emu_warp *warp, const ptx_instr *in, const uint32_t 
                             uint32_t outside)
 {
     EMU_EACH_LANE (lane, warp->launch->options->unchecked ? 0 : outside)
-        t4_fault(warp, in, lane, T4_EMU_WARP_MASK, "lane %u is outside its own mask 0x%08x", lane,
-                 members[lane]);
+        if (t4_finding_is_new(warp, (emu_suspect){T4_EMU_WARP_MASK, .in = in}))
+            t4_finding_at(warp, in, lane, T4_EMU_WARP_MASK,
+                          "lane %u is outside its own mask 0x%08x", lane, members[lane]);
 }
 
 /* Returns all the lanes that these name. */
@@ -114,6 +116,8 @@ static void settle_aligned(emu_warp *warp)
         t4_fault(warp, emu_instr_at(warp, path.pc), __builtin_ctz(path.lanes), T4_EMU_WARP_MASK,
                  "all 32 lanes must take part, but only lanes 0x%08x are alive", path.lanes);
     warp->path_count = 0;
+    if (warp->undefined.any)
+        t4_undefined_follow(warp, emu_instr_at(warp, path.pc), path.lanes, path.lanes);
     run_and_go_on(warp, path);
 }
 

@@ -6,10 +6,12 @@
  *
  * Machine code says for itself where lanes join and give way. There a path runs until it waits or
  * yields, as ptxas expects when it keeps a value in a uniform register. */
+#include "emu/check/dropped.h"
 #include "emu/check/undefined.h"
 #include "emu/core/report.h"
 #include "emu/count/counters.h"
 #include "emu/run/run.h"
+#include "emu/run/tracing.h"
 #include "emu/sass/sass.h"
 
 enum {
@@ -89,10 +91,14 @@ static const ptx_instr *run_observed(emu_warp *warp, const ptx_instr *in, uint32
 {
     for (;; in++) {
         uint32_t lanes = guarded(warp, in, active);
+        if (warp->launch->tracing)
+            t4_tracing_step(warp, in, active, lanes);
         if (warp->launch->counting)
             t4_count_instruction(warp, in, active, lanes);
         if (warp->launch->checks_hazards && !in->hidden)
             t4_sass_check_hazards(warp, in, active, lanes);
+        if (warp->dropped.open)
+            t4_dropped_follow(warp, in, active, lanes);
         if (warp->undefined.any)
             t4_undefined_follow(warp, in, active, lanes);
         if (needs_scheduler(in, lanes))
@@ -105,9 +111,9 @@ static const ptx_instr *run_observed(emu_warp *warp, const ptx_instr *in, uint32
 /* Returns the first instruction that needs the scheduler. */
 static const ptx_instr *run_straight(emu_warp *warp, const ptx_instr *in, uint32_t active)
 {
-    if (warp->launch->counting || warp->launch->checks_hazards)
+    if (warp->is_observed)
         return run_observed(warp, in, active);
-    for (; !warp->undefined.any; in++) {
+    for (; !(warp->undefined.any | warp->dropped.open); in++) {
         uint32_t lanes = guarded(warp, in, active);
         if (needs_scheduler(in, lanes))
             return in;

@@ -1,6 +1,7 @@
 /* Branches, calls, convergence, barriers and what the lanes of a warp do together. */
 #include <inttypes.h>
 
+#include "base/demangle.h"
 #include "emu/core/report.h"
 #include "emu/sass/lower.h"
 
@@ -80,6 +81,7 @@ void t4_sass_branch(sass_lowering *l)
     }
     ptx_instr in = PTX("bra");
     in.target = t4_sass_word_at(l->program, address_of(l, l->o + 1));
+    in.flags |= l->word->in.opcode == SASS_CALL ? PTX_COMES_BACK : 0;
     if (in.target == UINT32_MAX)
         t4_sass_refuse(l, "it branches to where there is no instruction");
     t4_sass_emit(l, in, 0, NULL, 0);
@@ -155,7 +157,8 @@ static void refuse_call(emu_warp *warp, const ptx_instr *in, PTX_UNUSED uint32_t
 {
     emu_text text = {0};
     t4_say(&text, "%s: kernel %.160s calls '%.200s', which is not emulated",
-           warp->launch->program->module_name, warp->launch->program->name, in->spelling);
+           warp->launch->program->module_name, T4_SHOWN(warp->launch->program->name),
+           T4_SHOWN(in->spelling));
     t4_stop(warp->worker, T4_ERR_INPUT, T4_EMU_NO_FAULT, text.chars);
 }
 
@@ -183,7 +186,7 @@ void t4_sass_lower_external(sass_lowering *l, const char *name)
         for (uint32_t i = 0; i < call->slot_count; i++) {
             uint32_t place = i < call->result_count ? 0 : i - call->result_count;
             call->slots[i].size = signatures[s].sizes[i] - '0';
-            operands[i] = sass_row(l->first_row[SASS_R] + FIRST_ARGUMENT + 2 * place,
+            operands[i] = sass_row(l->program->first_row[SASS_R] + FIRST_ARGUMENT + 2 * place,
                                    call->slots[i].size == 8 ? PTX_B64 : PTX_B32);
         }
         in.call = call;
@@ -194,7 +197,7 @@ void t4_sass_lower_external(sass_lowering *l, const char *name)
         t4_sass_emit(l, in, call->result_count, operands, call->slot_count)->operand;
     for (uint32_t i = 0; i < call->slot_count; i++)
         call->slots[i].operand = &kept[i];
-    jump_to(l, sass_row(l->first_row[SASS_R] + RETURN_ADDRESS, PTX_B64), 0);
+    jump_to(l, sass_row(l->program->first_row[SASS_R] + RETURN_ADDRESS, PTX_B64), 0);
 }
 
 /* A convergence barrier is kept by lane: each has the set of lanes that it will wait for. */
@@ -223,15 +226,17 @@ void t4_sass_leave(sass_lowering *l)
 /* Where the lanes are known to be together, all that is left of __syncwarp is a NOP. */
 void t4_sass_meet(sass_lowering *l)
 {
-    static const ptx_form form = {.run = t4_sync_active_lanes};
+    static const ptx_form form = {.run = t4_sync_active_lanes, .kind = PTX_MEETING};
     t4_sass_emit(l, t4_sass_own(&form), 0, NULL, 0);
 }
 
 void t4_sass_converge(sass_lowering *l)
 {
     static const ptx_form barrier = {.run = do_nothing, .flow = PTX_CONVERGE};
-    static const ptx_form warp = {
-        .run = t4_sync_active_lanes, .flow = PTX_CONVERGE, .flags = PTX_CONVERGED};
+    static const ptx_form warp = {.run = t4_sync_active_lanes,
+                                  .flow = PTX_CONVERGE,
+                                  .kind = PTX_MEETING,
+                                  .flags = PTX_CONVERGED};
     add_second_guard(l);
     EMIT(t4_sass_own(l->word->in.opcode == SASS_BSYNC ? &barrier : &warp), 0, SOURCE(1));
 }

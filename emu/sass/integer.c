@@ -55,7 +55,7 @@ static ptx_operand carry_out(const sass_lowering *l, const sass_operand *o)
 static void sum(sass_lowering *l, const ptx_operand terms[3], bool has_third,
                 const sass_operand *const carries[4])
 {
-    static const ptx_form form = {.run = add_three};
+    static const ptx_form form = {.run = add_three, .kind = PTX_COMPUTATION};
     bool plain = !l->is[SASS_EXTENDED] && sass_is_idle(carries[0]) && sass_is_idle(carries[1]);
     if (plain && !has_third && !terms[0].negated) {
         EMIT(PTX(terms[1].negated ? "sub.u32" : "add.u32"), 1, RESULT(0), terms[0], terms[1]);
@@ -126,7 +126,7 @@ static EMU_VECTORISED void multiply_add(emu_warp *warp, const ptx_instr *in, uin
 
 void t4_sass_multiply_add(sass_lowering *l)
 {
-    static const ptx_form form = {.run = multiply_add};
+    static const ptx_form form = {.run = multiply_add, .kind = PTX_COMPUTATION};
     const sass_operand *o = l->o;
     sass_opcode opcode = l->word->in.opcode;
     bool plain = !l->is[SASS_EXTENDED] && sass_is_idle(o + 1) && !o[4].negated;

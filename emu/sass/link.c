@@ -2,6 +2,7 @@
  */
 #include <stdio.h>
 
+#include "base/demangle.h"
 #include "base/util.h"
 #include "emu/sass/cubin.h"
 #include "emu/sass/instruction.h"
@@ -22,7 +23,7 @@ static emu_allocation *allocate(ptx_reader *reader, t4_emu_module *module, emu_o
     t4_error why;
     if (t4_memory_allocate(module->memory, origin, size, kept, &why) != T4_OK)
         t4_sass_fail(reader, "'%.200s': %s", name, why.message);
-    snprintf((*kept)->label, sizeof(*kept)->label, "%s", name);
+    t4_demangle((*kept)->label, sizeof(*kept)->label, name);
     if (bytes)
         memcpy((*kept)->bytes, bytes, size);
     return *kept;

@@ -4,10 +4,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/demangle.h"
+
 void t4_sass_refuse(sass_lowering *l, const char *why)
 {
     l->decoder.reader.unsupported = true;
-    t4_sass_fail(&l->decoder.reader, "cannot run %.200s+0x%x: %s", l->span->name,
+    t4_sass_fail(&l->decoder.reader, "cannot run %s+0x%x: %s", T4_SHOWN(l->span->name),
                  l->word->in.address, why);
 }
 
@@ -66,14 +68,14 @@ ptx_operand t4_sass_source(sass_lowering *l, const sass_operand *o)
     else if (sass_is_idle(o))
         source = t4_sass_constant(l, type == PTX_PRED, type);
     else
-        source = sass_row(l->first_row[o->kind] + o->number, type);
+        source = sass_row(l->program->first_row[o->kind] + o->number, type);
     source.negated = o->negated;
     return source;
 }
 
 ptx_operand t4_sass_result(const sass_lowering *l, const sass_operand *o)
 {
-    return sass_row(sass_is_idle(o) ? SASS_SINK_ROW : l->first_row[o->kind] + o->number,
+    return sass_row(sass_is_idle(o) ? SASS_SINK_ROW : l->program->first_row[o->kind] + o->number,
                     type_of(o));
 }
 
@@ -100,6 +102,7 @@ ptx_instr t4_sass_own(const ptx_form *form)
     return (ptx_instr){.run = form->lane ? t4_run_lanes : form->run,
                        .form = form,
                        .flow = form->flow,
+                       .kind = form->kind,
                        .flags = form->flags,
                        .taint = form->taint};
 }
@@ -158,10 +161,10 @@ static void spread_uniform_results(sass_lowering *l)
     for (const sass_use *use = in->writes; use < in->writes + in->write_count; use++) {
         if (use->number >= SASS_FIRST_UR && use->number < SASS_FIRST_P)
             results[count++] =
-                sass_row(l->first_row[SASS_UR] + use->number - SASS_FIRST_UR, PTX_B32);
+                sass_row(l->program->first_row[SASS_UR] + use->number - SASS_FIRST_UR, PTX_B32);
         if (use->number >= SASS_FIRST_UP && use->number < SASS_FIRST_B)
             results[count++] =
-                sass_row(l->first_row[SASS_UP] + use->number - SASS_FIRST_UP, PTX_PRED);
+                sass_row(l->program->first_row[SASS_UP] + use->number - SASS_FIRST_UP, PTX_PRED);
     }
     if (count)
         t4_sass_emit(l, t4_sass_own(&form), 0, results, count);

@@ -35,6 +35,7 @@ typedef struct sass_program {
     sass_binding *bindings;
     sass_span *spans; /* by address */
     uint32_t binding_count, span_count;
+    uint32_t first_row[SASS_B + 1]; /* of each file of registers */
     bool has_shared_atomics;
 } sass_program;
 
@@ -50,7 +51,6 @@ typedef struct sass_lowering {
     sass_program *program;
     PTX_LIST(sass_binding) bindings;
     ptx_map bound, names;
-    uint32_t first_row[SASS_B + 1]; /* of each file of registers */
 
     /* The word in hand. */
     const sass_word *word, *end; /* `end` is that of its function */

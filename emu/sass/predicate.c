@@ -159,7 +159,8 @@ void t4_sass_predicate_logic(sass_lowering *l)
 
 static ptx_operand predicate(const sass_lowering *l, unsigned number)
 {
-    return sass_row(l->first_row[l->word->in.uniform ? SASS_UP : SASS_P] + number, PTX_PRED);
+    return sass_row(l->program->first_row[l->word->in.uniform ? SASS_UP : SASS_P] + number,
+                    PTX_PRED);
 }
 
 /* One byte of a takes the predicates that the mask names. */

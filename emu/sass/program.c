@@ -1,6 +1,9 @@
 /* Builds a kernel's program from its words and those of the functions it can call. */
 #include <stdlib.h>
 
+#include <stdio.h>
+
+#include "base/demangle.h"
 #include "emu/core/access.h"
 #include "emu/sass/lower.h"
 #include "emu/sass/sass.h"
@@ -47,7 +50,8 @@ static void add_param(sass_lowering *l, ptx_function *kernel, const sass_attribu
     t4_emu_param param = {"", a->words[1] >> 16,
                           a->name == PARAM ? a->words[2] >> 18 : a->words[2] & 0xffff};
     if (number >= description->param_count || param.offset + param.size > EMU_PARAM_BYTES)
-        t4_sass_fail(&l->decoder.reader, "parameter %u of %.200s cannot be", number, kernel->name);
+        t4_sass_fail(&l->decoder.reader, "parameter %u of %.200s cannot be", number,
+                     T4_SHOWN(kernel->name));
     ((t4_emu_param *)description->params)[number] = param;
     kernel->param_bytes = t4_max(kernel->param_bytes, param.offset + param.size);
 }
@@ -110,8 +114,8 @@ static void describe(sass_lowering *l, ptx_function *kernel)
             read_attributes(l, kernel, s);
         if (sass_is_named(s, ".nv.shared.") && s->header.sh_size > T4_BLOCK_STATIC_SHARED_BYTES)
             t4_sass_fail(&l->decoder.reader,
-                         "%.200s has more than %d bytes of static shared memory", kernel->name,
-                         T4_BLOCK_STATIC_SHARED_BYTES);
+                         "%.200s has more than %d bytes of static shared memory",
+                         T4_SHOWN(kernel->name), T4_BLOCK_STATIC_SHARED_BYTES);
         if (sass_is_named(s, ".nv.shared."))
             description->shared_bytes = s->header.sh_size;
     }
@@ -271,7 +275,7 @@ static void build_program(sass_lowering *l, ptx_function *kernel)
     *routine = (ptx_routine){kernel, .rows = SASS_REGISTER_ROW, .frame_align = 1,
                              .frame_bytes = stack_bytes(l, kernel, &s)};
     for (int file = SASS_R; file <= SASS_B; routine->rows += s.used[file++])
-        l->first_row[file] = routine->rows;
+        l->program->first_row[file] = routine->rows;
 
     uint32_t *starts = keep(l, count * sizeof *starts);
     for (l->span = l->program->spans; l->span < l->program->spans + l->program->span_count;
@@ -288,7 +292,7 @@ static void build_program(sass_lowering *l, ptx_function *kernel)
     }
     uint32_t entry = t4_sass_word_at(l->program, kernel->machine->address);
     if (entry == UINT32_MAX)
-        t4_sass_fail(reader, "%.200s starts where there is no instruction", kernel->name);
+        t4_sass_fail(reader, "%.200s starts where there is no instruction", T4_SHOWN(kernel->name));
     routine->entry = starts[entry];
 
     uint32_t shared = program->static_shared_bytes = kernel->description.shared_bytes;
@@ -304,6 +308,7 @@ static void build_program(sass_lowering *l, ptx_function *kernel)
     program->registers = kernel->description.registers;
     kernel->description.local_bytes =
         kernel->machine->stack_bytes == UINT32_MAX ? 0 : kernel->machine->stack_bytes;
+    t4_ptx_find_uses(decoder, routine, 0);
     t4_ptx_finish(decoder, kernel);
 }
 
@@ -323,6 +328,19 @@ t4_status t4_sass_decode_kernel(t4_emu_module *module, ptx_function *kernel, t4_
     l.decoder.reader =
         (ptx_reader){.name = module->name, .arena = &l.decoder.scratch, .error = error};
     return build_or_escape(&l, kernel);
+}
+
+bool t4_sass_name_register(const ptx_program *program, const ptx_operand *o, char *name,
+                           size_t size)
+{
+    static const char *const files[] = {
+        [SASS_R] = "R", [SASS_UR] = "UR", [SASS_P] = "P", [SASS_UP] = "UP", [SASS_B] = "B"};
+    uint32_t row = o->at / PTX_ROW_BYTES;
+    for (int file = SASS_B; file >= SASS_R; file--)
+        if (row >= program->machine->first_row[file])
+            return snprintf(name, size, "%s%u", files[file],
+                            row - program->machine->first_row[file]);
+    return false;
 }
 
 static void put(uint8_t *bank, uint32_t at, uint64_t value, size_t size)

@@ -150,7 +150,7 @@ static void special_function(emu_warp *warp, const ptx_instr *in, uint32_t lanes
 
 void t4_sass_special_function(sass_lowering *l)
 {
-    static const ptx_form form = {.run = special_function};
+    static const ptx_form form = {.run = special_function, .kind = PTX_COMPUTATION};
     static const t4_sfu_function functions[] = {
         T4_SFU_COS, T4_SFU_SIN,    T4_SFU_EX2,    T4_SFU_LG2,  T4_SFU_RCP,
         T4_SFU_RSQ, T4_SFU_RCP64H, T4_SFU_RSQ64H, T4_SFU_SQRT, T4_SFU_TANH};
@@ -181,7 +181,7 @@ static void check_division(emu_warp *warp, const ptx_instr *in, uint32_t lanes)
 
 void t4_sass_check_division(sass_lowering *l)
 {
-    static const ptx_form form = {.run = check_division};
+    static const ptx_form form = {.run = check_division, .kind = PTX_COMPUTATION};
     EMIT(t4_sass_own(&form), 1, RESULT(0), SOURCE(1), SOURCE(2));
 }
 

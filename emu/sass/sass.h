@@ -17,4 +17,8 @@ void t4_sass_bind(const emu_launch *launch);
  * `lanes` are those of `active` that its guard lets run. */
 void t4_sass_check_hazards(emu_warp *warp, const ptx_instr *in, uint32_t active, uint32_t lanes);
 
+/* "R4" or "UP0". False for a row that is none of the machine's registers. */
+bool t4_sass_name_register(const ptx_program *program, const ptx_operand *o, char *name,
+                           size_t size);
+
 #endif

@@ -220,6 +220,8 @@ t4_status ptx_writer_run(const char *code, size_t size, const t4_emu_options *op
     t4_emu_launch launch = {"k", {2, 1, 1}, {PTX_WRITER_THREADS, 1, 1}, 0, args, 1, false};
     t4_status status = t4_emu_create(options, &emu, error);
     status = status ? status : t4_emu_load(emu, "written.ptx", code, size, &module, error);
+    if (status == T4_OK)
+        t4_emu_forbid_fusion(module);
     status = status ? status : t4_emu_alloc(emu, PTX_WRITER_BUFFER_BYTES, &buffer, error);
     status = status ? status : t4_emu_write(emu, buffer, words, PTX_WRITER_BUFFER_BYTES, error);
     status = status ? status : t4_emu_run(emu, module, &launch, error);

@@ -35,7 +35,7 @@ void ptx_writer_end(ptx_writer *writer);
 /* Values for the buffer that lean to the edges. */
 void ptx_writer_fill(uint32_t *words, uint64_t seed);
 
-/* Runs the kernel from its text or its cubin, on a buffer that it leaves changed. */
+/* Runs the kernel from its text, unfused, or its cubin, on a buffer that it leaves changed. */
 t4_status ptx_writer_run(const char *code, size_t size, const t4_emu_options *options,
                          uint32_t *words, t4_error *error);
 

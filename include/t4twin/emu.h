@@ -55,6 +55,14 @@ typedef struct t4_emu_options {
     /* With `count`: if not 0, only so many waves of blocks run. Results are then incomplete, the
      * counters are those blocks', and the cycles are scaled to the whole grid. */
     uint32_t sample_waves;
+    /* Sites whose faults are harmless, as "[race:|unwritten:|mask:|bounds:]FILE:LINE,...". A fault
+     * passes if its report would name one. With no kind, all but those of bounds do. */
+    const char *allowed_sites;
+    /* Gets a line for each instruction that one thread runs, in every kernel or in those that
+     * answer to a name. This name and the sites are copied. */
+    t4_emu_sink *trace;
+    uint32_t traced_block[3], traced_thread[3];
+    const char *traced_kernel;
 } t4_emu_options;
 
 typedef struct t4_emu_launch {
@@ -66,6 +74,13 @@ typedef struct t4_emu_launch {
     size_t arg_count;
     bool cooperative; /* refuse a grid that a T4 cannot hold at once, and allow grid.sync() */
 } t4_emu_launch;
+
+typedef struct t4_emu_report {
+    t4_emu_fault fault;
+    uint64_t
+        identity; /* of its kind and lines, the same in each launch; 0 if it stopped this one */
+    const char *text;
+} t4_emu_report;
 
 typedef struct t4_emu_param {
     const char *name;
@@ -104,7 +119,8 @@ T4_API t4_status t4_emu_validate(t4_emu *emu, t4_emu_module *module, t4_error *e
 /* The kernels in the order of the text; NULL after the last. */
 T4_API const char *t4_emu_kernel_name(const t4_emu_module *module, size_t index);
 
-/* Here and in a launch, a C++ kernel also answers to its plain name if only one has it. */
+/* Here and in a launch, a C++ kernel also answers to its demangled name, or to as much of it as
+ * only one has: "scale", "scale<64>" or "ns::scale<64>(float*)". */
 T4_API t4_status t4_emu_describe(t4_emu *emu, t4_emu_module *module, const char *name,
                                  t4_emu_kernel *kernel, t4_error *error);
 
@@ -144,14 +160,22 @@ T4_API void t4_emu_set_strict_fences(t4_emu *emu, bool strict);
  * not start at 0, as it does not from Ampere on. Call it before a kernel is described or run. */
 T4_API void t4_emu_make_exacting(t4_emu_module *module);
 
+/* Keeps each mul and add of a module's PTX apart, as ptxas --fmad=false does. Call it before a
+ * kernel is described or run. */
+T4_API void t4_emu_forbid_fusion(t4_emu_module *module);
+
 /* Gives an allocation a name for reports and counters. */
 T4_API t4_status t4_emu_label(t4_emu *emu, uint64_t address, const char *label, t4_error *error);
 
-/* Runs a kernel to its end. A fault in it is T4_ERR_FAULT; a bad launch is T4_ERR_INPUT. */
+/* Runs a kernel to its end, past its faults where it can. They are T4_ERR_FAULT, with as many
+ * reports as the message holds. A bad launch is T4_ERR_INPUT. */
 T4_API t4_status t4_emu_run(t4_emu *emu, t4_emu_module *module, const t4_emu_launch *launch,
                             t4_error *error);
 
-/* What stopped the last launch. */
+/* The last launch's first fault. */
 T4_API t4_emu_fault t4_emu_last_fault(t4_emu *emu);
+
+/* Each of its distinct faults; NULL after the last. They last until the next launch. */
+T4_API const t4_emu_report *t4_emu_last_report(t4_emu *emu, size_t index);
 
 #endif

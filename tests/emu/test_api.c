@@ -45,7 +45,7 @@ TEST(kernels_describe_themselves)
     ck_assert(kernel.shared_bytes == 24 && kernel.local_bytes == 40 && kernel.constant_bytes == 8);
     ck_assert(kernel.max_threads == 128 && kernel.min_blocks_per_sm == 2);
     ASSERT_FAILS(t4_emu_describe(emu, module, "scal", &kernel, &error), T4_ERR_INPUT,
-                 "it has _Z5scale");
+                 "it has scale(unsigned int*, unsigned int*, Step)");
 }
 
 TEST(launches_keep_to_a_t4s_limits)
@@ -80,8 +80,9 @@ TEST(host_memory_and_symbols_reach_the_kernel)
     ASSERT_OK(t4_emu_map_host(emu, words + 1, 12, &error));
     ASSERT_FAILS(t4_emu_map_host(emu, words, 5, &error), T4_ERR_INPUT, "already mapped");
     ASSERT_OK(scale(at + 4, at + 4, 3));
-    ASSERT_FAILS(scale(at + 4, at + 4, 4), T4_ERR_FAULT, "past the end");
     ck_assert(memcmp(words, (uint32_t[]){1, 1006, 1009, 1012, 5}, sizeof words) == 0);
+    ASSERT_FAILS(scale(at + 4, at + 4, 4), T4_ERR_FAULT, "past the end");
+    ck_assert_uint_eq(words[4], 5);
     ASSERT_OK(t4_emu_free(emu, at + 4, &error));
     ASSERT_FAILS(scale(at + 4, at + 4, 1), T4_ERR_FAULT, "in no live allocation");
     ASSERT_FAILS(t4_emu_free(emu, bias, &error), T4_ERR_INPUT, "not the start of an allocation");
@@ -187,6 +188,12 @@ TEST(run_fails_clearly_and_writes_nothing)
         {"out=y:8 in=x { u8=1", 2, "no closing }"},
         {"out=y:8 in=x u64=0 --grid 1,2,3,4", 2, "X,Y,Z"},
         {"out=y:8 in=x u64=0 --grid 0", 2, "--grid"},
+        {"out=y:8 in=x u64=0 --allow k.ptx", 2, "FILE:LINE"},
+        {"out=y:8 in=x u64=0 --allow races:k.ptx:3", 2, "race:, unwritten:"},
+        {"out=y:8 in=x u64=0 --schedules 0", 2, "--schedules"},
+        {"out=y:8 in=x u64=0 --schedules 2 --trace 0", 2, "one schedule"},
+        {"out=y:8 in=x u64=0 --trace 4", 2, "outside the launch"},
+        {"out=y:8 in=x u64=0 --trace 0@x", 2, "--trace's block"},
         {"out=y:8 in=x u64=0 --on ref", 2, "emu"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

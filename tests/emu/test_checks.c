@@ -196,7 +196,7 @@ static const struct faulty {
     {{"st.global.u32 [out], 1;", 1, .blocks = 2}, T4_EMU_RACE, "of block (1,0,0)"},
     {{"ld.u32 r0, [out]; bar.sync 0; add.u32 r1, b, t; setp.eq.u32 p0, r1, 0; @p0 st.u32 [out], r0;", 64, .blocks = 2},
         T4_EMU_RACE, "__threadfence"},
-    {{"setp.eq.u32 p0, t, 40; @p0 ld.u32 r0, [out]; red.add.u32 [out], 1;", .threads = 64}, T4_EMU_RACE, "atomic by"},
+    {{"setp.eq.u32 p0, t, 40; @p0 ld.u32 r0, [out]; red.add.u32 [out], 1; @p0 st.u32 [own], r0;", .threads = 64}, T4_EMU_RACE, "atomic by"},
     {{"atom.add.u32 r0, [out], 1; setp.eq.u32 p0, r0, 348; @p0 st.u32 [out], 9;", 70, .blocks = 5}, T4_EMU_RACE, "atomic by"},
     {{"atom.add.u32 r0, [out], 1; setp.eq.u32 p0, t, 31; @p0 st.u32 [out], 9;", .threads = 32}, T4_EMU_RACE, "atomic by"},
     {{"setp.eq.u32 p0, b, 0; @p0 st.volatile.u32 [out], 1; @!p0 st.u32 [out], 9;", 1, .blocks = 2}, T4_EMU_RACE, "volatile"},

@@ -205,16 +205,18 @@ TEST(only_hopper_adds_wmma_in_one_step)
 TEST(inexact_kernels_say_so)
 {
     static const char *const cases[][2] = {
-        {"sin.approx.f32 r0, 1.0;", "snippet.ptx:2: sin.approx.f32"},
-        {"sin.approx.f32 r0, t;", NULL},
-        {"div.full.f32 r0, t, t;", ".full"},
-        {"mul.f32 r0, t, t; neg.f32 r1, r0; add.f32 r2, r1, t;", "may fuse"},
-        {"mul.f16x2 r0, t, t; sub.f16x2 r2, t, r0;", "snippet.ptx:2: mul.f16x2"},
-        {"mul.rn.f32 r0, t, t; add.f32 r2, r0, t;", NULL},
-        {"mul.f32 r0, t, t; add.f32 r2, t, t;", NULL},
+        {"sin.approx.f32 r2, 1.0;", "snippet.ptx:2: sin.approx.f32"},
+        {"sin.approx.f32 r2, t;", NULL},
+        {"div.full.f32 r2, t, t;", NULL},
+        {"div.full.f32 r2, t, 0f00000001;", ".full"},
+        {"mul.f32 r0, t, t; neg.f32 r1, r0; add.f32 r2, r1, t;", NULL},
+        {"mul.f16x2 r0, t, t; @p0 exit; sub.f16x2 r2, t, r0;", "snippet.ptx:2: mul.f16x2"},
+        {"mul.f32 r0, t, 3.0; @p0 exit; add.f32 r2, r0, t;", NULL},
+        {"mul.rn.f32 r0, t, t; @p0 exit; add.f32 r2, r0, t;", NULL},
     };
     for (size_t i = 0; i < T4_COUNT(cases); i++) {
-        const snippet_run *run = run_snippet((snippet){.body = cases[i][0]}, (t4_emu_options){0});
+        snippet code = {.body = test_format("%s st.u32 [out], r2;", cases[i][0])};
+        const snippet_run *run = run_snippet(code, (t4_emu_options){0});
         if (cases[i][1])
             ASSERT_CONTAINS(run->said, cases[i][1]);
         else

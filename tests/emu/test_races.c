@@ -13,6 +13,7 @@ enum {
 typedef struct step {
     enum {
         LOAD,
+        DROPPED_LOAD,
         STORE,
         ATOMIC,
         SYNC_WARP,
@@ -23,10 +24,10 @@ typedef struct step {
 
 static step draw_step(t4_random *random, unsigned usual_blocks)
 {
-    static const unsigned kinds[] = {LOAD,   LOAD,      LOAD,       STORE,
+    static const unsigned kinds[] = {LOAD,   LOAD,      LOAD,       DROPPED_LOAD, STORE,
                                      ATOMIC, SYNC_WARP, SYNC_BLOCK, SYNC_BLOCK};
     static const unsigned counts[] = {1, 1, 2, 32, 64}, masks[] = {0, 1, 31, 63, 63, 63};
-    step s = {.kind = kinds[t4_random_below(random, 8)]};
+    step s = {.kind = kinds[t4_random_below(random, 9)]};
     s.blocks = t4_random_below(random, 6) ? usual_blocks : t4_random_below(random, 1 << BLOCKS);
     s.count = counts[t4_random_below(random, 5)];
     s.first = t4_random_below(random, THREADS / s.count) * s.count;
@@ -40,9 +41,13 @@ static const char *text_of(const step *s, bool shared)
 {
     if (s->kind >= SYNC_WARP)
         return s->kind == SYNC_WARP ? "bar.warp.sync -1;" : "bar.sync 0;";
-    const char *access = s->kind == LOAD    ? test_format("ld.u%u d2, [d1];", 8 * s->size)
-                         : s->kind == STORE ? test_format("st.u%u [d1], d3;", 8 * s->size)
-                                            : "red.add.u32 [d1], 1;";
+    const char *access =
+        s->kind == LOAD ? test_format("ld.u%u d2, [d1]; @p0 st.u64 [raw], d2;", 8 * s->size)
+        : s->kind == DROPPED_LOAD
+            ? test_format("ld.u%u d3, [d1]; setp.eq.u32 p0, t, 99; @p0 st.u64 [raw], d3;",
+                          8 * s->size)
+        : s->kind == STORE ? test_format("st.u%u [d1], d3;", 8 * s->size)
+                           : "red.add.u32 [d1], 1;";
     return test_format("sub.u32 r0, t, %u; setp.lt.u32 p0, r0, %u; bfe.u32 r0, %u, b, 1;"
                        "setp.ne.and.u32 p0, r0, 0, p0; xor.b32 r0, t, %u; and.b32 r0, r0, %u; %s;"
                        "mad.wide.u32 d1, r0, %u, d0; cvt.u64.u32 d3, t; @p0 %s",
@@ -54,7 +59,8 @@ static const char *text_of(const step *s, bool shared)
 static int start_of(const step *s, unsigned thread)
 {
     unsigned t = thread % THREADS;
-    if (s->kind >= SYNC_WARP || !(s->blocks >> thread / THREADS & 1) || t - s->first >= s->count)
+    if (s->kind >= SYNC_WARP || s->kind == DROPPED_LOAD || !(s->blocks >> thread / THREADS & 1) ||
+        t - s->first >= s->count)
         return -1;
     return (int)(((t ^ s->flip) & s->mask) * s->size);
 }
@@ -85,7 +91,7 @@ TEST_EACH(races_are_found_exactly, 0, 2)
     t4_random random = {_i};
     for (int round = 0; round < rounds; round++) {
         step steps[STEPS];
-        const char *body = "";
+        const char *body = "mad.lo.u32 r0, b, 64, t; mad.wide.u32 raw, r0, 8, raw;";
         bool races = false;
         for (int i = 0; i < STEPS; i++) {
             steps[i] = draw_step(&random, 1 << round % BLOCKS);

@@ -25,22 +25,31 @@ static const struct outcome {
     {"", "bounds", 1, "launch cudaSuccess\nwait cudaErrorIllegalAddress", "faults.cu:9"},
     {"--unchecked", "bounds 7", 1, "malloc cudaErrorIllegalAddress", "out-of-bounds"},
     {"", "misaligned", 1, "wait cudaErrorMisalignedAddress", "misaligned"},
-    {"", "race", 1, "wait cudaErrorLaunchFailure", "data race"},
+    {"", "race", 1, "wait cudaSuccess", "data race in kernel race(int*)"},
+    {"--allow faults.cu:16", "race", 0, "wait cudaSuccess", ""},
+    {"", "several", 1, "wait cudaErrorIllegalAddress", "t4: 4 faults"},
+    {"sh -c '\"$0\" race || echo failed'", "", 1, "failed", "data race"},
+    {"--trace 1 --trace-kernel greet", "printf", 0, "device 1", "faults.cu:31\n"},
+    {"--trace 1 --trace-kernel store", "printf", 0, "device 1", "nothing was traced"},
+    {"", "rounding", 0, "rounded twice", ""},
+    {"", "order", 0, "wait cudaSuccess", ""},
+    {"--schedules 9", "order", 1, "wait cudaErrorIllegalAddress", "replay it with --schedule 1 "},
+    {"--schedules 3", "printf", 0, "device 1 1.0\nwait", ""},
     {"--unchecked", "race", 0, "wait cudaSuccess", ""},
     {"--allow-races --allow-unwritten", "race", 0, "wait cudaSuccess", ""},
-    {"", "unwritten", 1, "wait cudaErrorLaunchFailure", "faults.cu:21"},
+    {"", "unwritten", 1, "wait cudaSuccess", "faults.cu:21"},
     {"--allow-unwritten", "unwritten", 0, "wait cudaSuccess", ""},
     {"--budget 2", "printf", 1, "wait cudaErrorLaunchTimeout", "t4: "},
     {"", "assert", 0, "wait cudaErrorAssert", "Assertion `threadIdx.x < limit` failed"},
     {"", "printf", 0, "launch cudaSuccess\ndevice 0 1.0\ndevice 1 1.0\nwait", ""},
     {"", "texture", 2, "launch cudaErrorNotSupported", "cudaMallocArray is not supported"},
     {"", "abort", 134, "", "signal"},
-    {"sh -c '\"$0\" race; true'", "", 1, "wait cudaErrorLaunchFailure", "data race"},
+    {"sh -c '\"$0\" race; true'", "", 1, "wait cudaSuccess", "data race"},
 };
 
 TEST(faults_reach_the_program_and_the_exit_status)
 {
-    const char *program = program_build("faults", PROGRAM_FLAGS "faults.cu");
+    const char *program = program_build("faults", PROGRAM_FLAGS "-fmad=false faults.cu");
     for (const struct outcome *o = outcomes; program && o < outcomes + T4_COUNT(outcomes); o++) {
         test_output run = test_run("t4 exec %s '%s' %s", o->options, program, o->arguments);
         ASSERT_EXIT(run, o->exit_status);
@@ -115,8 +124,8 @@ TEST(a_program_without_ptx_runs_its_machine_code)
     static const struct outcome ways[] = {
         {"", "printf", 0, "device 0 1.0\ndevice 1 1.0\nwait cudaSuccess", ""},
         {"", "bounds", 1, "wait cudaErrorIllegalAddress", "faults.cu:9 (machine.cubin:0x"},
-        {"", "race", 1, "wait cudaErrorLaunchFailure", "data race"},
-        {"", "unwritten", 1, "wait cudaErrorLaunchFailure", "faults.cu:21"},
+        {"", "race", 1, "wait cudaSuccess", "data race"},
+        {"", "unwritten", 1, "wait cudaSuccess", "faults.cu:21"},
         {"", "assert", 0, "wait cudaErrorAssert", "Assertion `threadIdx.x < limit` failed"},
         {"--on emu", "printf", 2, "cudaErrorNoKernelImageForDevice", "only machine code for sm_75"},
     };
@@ -134,6 +143,23 @@ TEST(any_command_keeps_its_arguments_streams_and_status)
     ASSERT_EXIT(run, 5);
     ck_assert_str_eq(run.out, "in\n");
     ck_assert_str_eq(run.err, "--help\n");
+}
+
+TEST(each_schedule_has_the_same_input)
+{
+    static const char *const inputs[] = {"seq 30000 |", "seq 30000 >in; <in", "yes |"};
+    for (size_t i = 0; i < T4_COUNT(inputs); i++) {
+        test_output run =
+            IN_SCRATCH("%s t4 exec --schedules 3 sh -c 'head -n 30000 | wc -l'", inputs[i]);
+        ASSERT_EXIT(run, 0);
+        ck_assert_str_eq(run.out, "30000\n");
+        ck_assert_str_eq(run.err, "");
+    }
+    test_output run = IN_SCRATCH("t4 exec --schedules 3 sh -c 'echo x >>runs; cat runs'");
+    ck_assert_str_eq(run.out, "x\n");
+    ASSERT_CONTAINS(run.err, "line 2 of the output differs");
+    run = IN_SCRATCH("mkfifo pipe; t4 exec --schedules 2 cat pipe");
+    ASSERT_EXIT(run, 2);
 }
 
 TEST(what_cannot_run_is_named)

@@ -66,8 +66,9 @@ TEST(linking_keeps_private_names_apart)
                                ".loc 1 2 3\nld.global.u32 r, [own]; ret; }";
     t4_error error;
     t4_image linked;
-    ASSERT_OK(t4_link_ptx((t4_image[]){{first, sizeof first}, {second, sizeof second}}, 2, &linked,
-                          &error));
+    ASSERT_OK(
+        t4_link_ptx((t4_image[]){{first, .size = sizeof first}, {second, .size = sizeof second}}, 2,
+                    &linked, &error));
     ASSERT_CONTAINS(linked.bytes, ".loc 100001 2 3");
     t4_emu *emu;
     t4_emu_module *module;

@@ -64,6 +64,8 @@ TEST(a_missing_wait_is_reported_and_a_present_one_is_not)
     ASSERT_CONTAINS(run.err, line_marked("second"));
     ASSERT_CONTAINS(run.err, line_marked("allocates"));
 
+    assert_quiet(test_run("t4 exec --allow %s '%s' kernels", line_marked("second"), program));
+
     run = test_run("t4 exec '%s' crash", program);
     ASSERT_EXIT(run, 139);
 

@@ -31,6 +31,20 @@ __global__ void greet(float x)
     printf("device %d %.1f\n", threadIdx.x, __expf(x));
 }
 
+// In the order of the blocks, each draws its own number.
+__global__ void presume(int *x)
+{
+    if (atomicAdd(x, 1) != blockIdx.x)
+        x[1 << 28] = 1;
+}
+
+// As in cuda_fp16.h, nvcc's -fmad=false cannot reach inside. It tells ptxas.
+__global__ void square(float x, float y)
+{
+    asm("mul.f32 %0, %0, %0; sub.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    printf(x ? "rounded once\n" : "rounded twice\n");
+}
+
 static void go_wrong(const std::string &how, int *x)
 {
     cudaArray_t array;
@@ -43,6 +57,17 @@ static void go_wrong(const std::string &how, int *x)
         race<<<1, 64>>>(x);
     if (how == "unwritten")
         increment<<<1, 1>>>(x);
+    for (int i = 0; i < 3 && how == "several"; i++) {
+        increment<<<1, 1>>>(x + i);
+        race<<<1, 64>>>(x);
+        cudaDeviceSynchronize();
+    }
+    if (how == "several")
+        store<<<1, 1>>>(x, 64);
+    if (how == "order" && !cudaMemset(x, 0, 4))
+        presume<<<8, 1>>>(x);
+    if (how == "rounding")
+        square<<<1, 1>>>(1 + 0x1p-12f, 1 + 0x1p-11f);
     if (how == "assert")
         insist<<<1, 4>>>(3);
     if (how == "printf")
