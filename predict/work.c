@@ -105,6 +105,22 @@ static t4_status joined_matmul(const request *r)
     return finish(r);
 }
 
+/* M tokens, each with 4 of 32 experts as in gpt-oss-20b. They spread evenly, and have a bias. */
+static t4_status grouped_matmul(const request *r)
+{
+    int64_t choices = 4 * r->m, used = t4_min(choices, 32), rows = t4_ceil_div(choices, used);
+    int64_t group = rows <= t4_joined_tiling.block_m ? 1 : t4_min(rows, t4_grouped_tiling.block_m);
+    T4_TRY(packed_product(r, group, used * r->n, r->k, "forward"));
+    t4_work *work = r->work;
+    double staged = r->m > 1 ? 2.0 * (double)(choices * r->k) : 0;
+    work->read_bytes += 2.0 * (double)((r->m - group) * r->k + used * r->n) + staged;
+    work->written_bytes = 2.0 * (double)(choices * r->n) + staged;
+    work->flops = 2.0 * (double)choices * (double)(r->n * r->k);
+    work->mma_flops *= group > 1 ? (double)t4_ceil_div(rows, group) : 1;
+    work->launches = r->m > 1 ? 3 : 1;
+    return finish(r);
+}
+
 static t4_status matmul_backward_input(const request *r)
 {
     return packed_product(r, r->m, r->k, r->n, true);

@@ -1,7 +1,8 @@
 """Times a Llama-3-8B-shaped model of random weights as a user runs it, beside f16 and bitsandbytes, and
-holds the peak memory of QLoRA under Trainer against `t4 model vram`.
+holds the peak memory of QLoRA under Trainer against `t4 model vram`. `gpt_oss` writes a
+checkpoint of gpt-oss-20b's shape, which takes 14 GB of disk, and loads and runs that.
 
-Usage: python3 tools/bench_model.py [--t4 build/t4] [--layers 32] [layer] [generate] [peers] [qlora]
+Usage: python3 tools/bench_model.py [--t4 build/t4] [--layers 32] [layer] [generate] [peers] [qlora] [gpt_oss]
 """
 
 import argparse
@@ -19,6 +20,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from safetensors.torch import save_file
 
 import t4twin
 
@@ -195,8 +197,64 @@ def bench_qlora(config: Any, t4: str) -> None:
         )
 
 
+def write_gpt_oss(folder: str, layers: int) -> None:
+    """As published: experts in MXFP4, and the rest in bf16. Each block has the same random weights."""
+    sizes = {"num_local_experts": 32, "num_hidden_layers": layers}
+    config = transformers.GptOssConfig(**sizes, dtype=BF16, eos_token_id=200002)
+    with torch.device("meta"):
+        shapes = transformers.GptOssForCausalLM(config).state_dict()
+    tensors = {}
+    for name, like in shapes.items():
+        if ".layers." in name and ".layers.0." not in name:
+            continue
+        if like.ndim == 3:
+            count, k, n = like.shape
+            blocks = torch.randint(
+                256, (count, n, k // 32, 16), dtype=torch.uint8, device="cuda"
+            )
+            tensors[f"{name}_blocks"] = blocks.cpu()
+            tensors[f"{name}_scales"] = (blocks[..., 0] % 4 + 118).cpu()
+        else:
+            values = torch.randn(like.shape, dtype=BF16, device="cuda") / 50
+            tensors[name] = (values + ("norm" in name)).cpu()
+    block = {name: tensors.pop(name) for name in list(tensors) if ".layers." in name}
+    files: dict[str, str] = {}
+    for index in range(layers + 1):
+        renamed = {name.replace(".0.", f".{index}."): t for name, t in block.items()}
+        shard, file = renamed if index < layers else tensors, f"{index}.safetensors"
+        save_file(shard, f"{folder}/{file}", {"format": "pt"})
+        files |= dict.fromkeys(shard, file)
+    with open(f"{folder}/model.safetensors.index.json", "w") as index_file:
+        json.dump({"metadata": {}, "weight_map": files}, index_file)
+    config.quantization_config = {"quant_method": "mxfp4"}
+    config.save_pretrained(folder)
+
+
+def bench_gpt_oss(config: Any, _: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_gpt_oss(folder, config.num_hidden_layers * 3 // 4)
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        start = time.perf_counter()
+        model = t4twin.from_pretrained(folder)
+    print(
+        f"gpt-oss in mxfp4 loads in {time.perf_counter() - start:.0f} s, "
+        f"and holds {torch.cuda.memory_allocated() / GIB:.2f} GiB"
+    )
+    report_rate("gpt-oss, context 4096", model, context=4096 - 129, count=128)
+    print(
+        f"  peak allocated {torch.cuda.max_memory_allocated() / GIB:.2f} GiB, "
+        f"reserved {torch.cuda.max_memory_reserved() / GIB:.2f}"
+    )
+    report_rate("gpt-oss", model, count=128)
+    report_kernels(model)
+    report_rate("gpt-oss, batch 8", model, batch=8, count=64)
+
+
 def main() -> None:
     benches = {
+        "gpt_oss": bench_gpt_oss,
         "layer": bench_layer,
         "qlora": bench_qlora,
         "generate": bench_generate,

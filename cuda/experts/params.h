@@ -1,23 +1,34 @@
-/* The grouped matmul's packing and routing.
- *
- * Experts lie a stride apart, each packed as a layer. Their codes, scales and exponents are at the
- * same offsets, so a block that knows its expert can load weights at once. The rest is in a trailer
- * at the end of the stride. */
+/* The parameters of the kernels before and after a grouped matmul's product. */
 #ifndef T4_CUDA_EXPERTS_PARAMS_H
 #define T4_CUDA_EXPERTS_PARAMS_H
 
-/* Offsets are from the expert's start, and 0 where it has no such array. Pairs are for the forward
- * product and the transposed one. */
-typedef struct t4_expert_trailer {
-    float scale_offset;
-    int exponent;
-    unsigned nans[2];
-    unsigned known_flags[2];
-    unsigned inputs;
-} t4_expert_trailer;
+#include "cuda/matmul/params.h"
+
+typedef struct t4_route_params {
+    t4_routing routing;
+    unsigned long long slot_groups; /* u32: each slot's group */
+    unsigned choices, group_rows, groups;
+} t4_route_params;
+
+/* From each choice's product to y. */
+typedef struct t4_finish_params {
+    t4_output_params y;
+    unsigned long long products; /* of y's type */
+    unsigned long long scores;
+    unsigned scores_dtype;
+    unsigned top_k;
+    unsigned rows, width; /* of y */
+    float alpha, limit;
+} t4_finish_params;
+
+typedef struct t4_routed_scatter_params {
+    t4_scatter_params scatter;
+    t4_routing routing;
+} t4_routed_scatter_params;
 
 enum {
-    T4_TRAILER_BYTES = 128
+    T4_ROUTE_THREADS = 1024,
+    T4_FINISH_THREADS = 128,
 };
 
 #endif

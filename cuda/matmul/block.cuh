@@ -29,7 +29,7 @@ struct Tiling {
                          ROUND = Round, PUT_OFF = PutOff, PASS = Pass;
     static constexpr u32 QUADS = WarpsN * T4_TILE_ROWS / 4; /* of four outputs, in a block's row */
     static constexpr bool SPLITS = KSlices != 0;            /* the others have slices enough */
-    static constexpr bool TALL = Tall, CONVERTS_X = false;
+    static constexpr bool TALL = Tall, CONVERTS_X = false, ROUTED = false;
     static_assert(KSlices || WarpsN == 1, "warps that share x need a fixed block");
 
     static DEVICE u32 k_slices()

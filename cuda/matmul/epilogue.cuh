@@ -80,6 +80,15 @@ struct Epilogue {
         return mul(as_float(sums[i]), power_of_two(exponent));
     }
 
+    /* Of this thread's first output in a row. */
+    DEVICE u64 index_in_y(u32 m) const
+    {
+        Words<1> row = {m};
+        if (Shape::ROUTED)
+            load_if(p.y_rows != 0, p.y_rows + 4 * (u64)m, row);
+        return (u64)row[0] * p.w.n + first_output();
+    }
+
     DEVICE void put(Output &output, u32 m, const Words<4> &sums) const
     {
         Words<1> x_exponent = {};
@@ -91,7 +100,7 @@ struct Epilogue {
         UNROLL
         for (int i = 0; i < 4; i++)
             y[i] = fused(scaled(sums, i), power_of_two((int)x_exponent[0]), bias[i]);
-        output.put((u64)m * p.w.n + first_output(), y, p.w.n - first_output(), has_whole_quads());
+        output.put(index_in_y(m), y, p.w.n - first_output(), has_whole_quads());
     }
 
     DEVICE u32 first_own_row() const
@@ -116,14 +125,18 @@ struct Epilogue {
             for (u32 i = 0; i < F16_ROWS; i++)
                 add_to(sums[i], load_shared<4>(Shape::sums_address(1, first + i, quad())));
         }
-        u64 index = (u64)(work.first_row + pass_top + first) * p.w.n + first_output();
+        u64 indices[TOGETHER];
+        UNROLL
+        for (u32 i = 0; i < TOGETHER; i++)
+            indices[i] = i && !Shape::ROUTED ? indices[0] + i * p.w.n
+                                             : index_in_y(work.first_row + pass_top + first + i);
         UNROLL
         for (u32 i = 0; i < F16_ROWS; i++) {
             float y[4];
             UNROLL
             for (int j = 0; j < 4; j++)
                 y[j] = add(scaled(sums[i], j), bias[j]);
-            output.put_f16(index + i * p.w.n, y);
+            output.put_f16(indices[i], y);
         }
     }
 

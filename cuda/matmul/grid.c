@@ -16,7 +16,8 @@
 #define BACKWARD(name, engine, ...) {"backward_" #name, ENGINE_##engine, __VA_ARGS__},
 static const t4_tiling forward_tilings[] = {T4_TILINGS(FORWARD)};
 static const t4_tiling backward_tilings[] = {T4_BACKWARD_TILINGS(BACKWARD)};
-const t4_tiling t4_joined_tiling = {T4_JOINED_TILING(JOINED)};
+const t4_tiling t4_joined_tiling = {T4_JOINED_TILING(JOINED)},
+                t4_grouped_tiling = {T4_GROUPED_TILING(JOINED)};
 
 enum {
     COUNTERS = T4_COUNTER_BYTES / 4,

@@ -15,7 +15,7 @@ typedef struct t4_tiling {
     int threads, block_m, short_m, warps_n, k_slices, round, put_off, pass, tall;
 } t4_tiling;
 
-extern const t4_tiling t4_joined_tiling;
+extern const t4_tiling t4_joined_tiling, t4_grouped_tiling;
 
 /* For tests, whose layers are too small to be given most grids: what to prefer, if it can be had.
  */

@@ -5,6 +5,7 @@
 #include "cuda/matmul/handover.cuh"
 #include "cuda/matmul/in_turn.cuh"
 #include "cuda/matmul/joined.cuh"
+#include "cuda/matmul/routed.cuh"
 #include "cuda/matmul/simt.cuh"
 #include "cuda/matmul/tilings.h"
 #include "cuda/matmul/transposed.cuh"
@@ -61,12 +62,29 @@ DEVICE void run_matmul(const t4_matmul_params &p, const Params &engine_params)
     }
 }
 
+/* A layer of a few, or else the expert of this row of the grid. */
+DEVICE t4_matmul_params locate_product(const t4_joined_params &joined, u32 &item)
+{
+    if (!joined.common.routing.count)
+        return locate_part(joined, item);
+    t4_matmul_params p = joined.common;
+    narrow_to_group<false>(p, group_at(p.routing, block_index_y() + (item >> 31)));
+    return p;
+}
+
 template <class Format, class Shape>
 DEVICE void run_joined(const t4_joined_params &joined)
 {
     using Loop = JoinedMma<Format, Shape>;
+    const t4_routing &routing = joined.common.routing;
+    if (routing.count) {
+        t4_group group = group_at(routing, block_index_y());
+        if (!has_product<Shape>(joined.common, group))
+            return;
+        prefetch_constants(joined.common, group.expert);
+    }
     u32 item = block_index();
-    const t4_matmul_params p = locate_part(joined, item);
+    const t4_matmul_params p = locate_product(joined, item);
     Format format(p.w, thread_index() % WARP);
     Work work = locate<Shape>(p, item);
     Epilogue<Shape, Loop> early{p, work};
@@ -77,12 +95,47 @@ DEVICE void run_joined(const t4_joined_params &joined)
     });
     /* Found again, or the part's own values would hold registers throughout. */
     item = block_index() + zero_after(as_bits(loop.sums[0][0][0]), p);
-    const t4_matmul_params again = locate_part(joined, item);
+    const t4_matmul_params again = locate_product(joined, item);
     Epilogue<Shape, Loop> epilogue{again, locate<Shape>(again, item), early.exponents,
                                    early.fetched};
     if (!FETCHES_EARLY<Format, Shape>)
         epilogue.fetch_constants();
     epilogue.run(loop);
+}
+
+template <class Format, class Shape>
+DEVICE void run_grouped(t4_matmul_params p)
+{
+    t4_group group = group_at(p.routing, block_index_y());
+    if (!has_product<Shape>(p, group))
+        return;
+    narrow_to_group<false>(p, group);
+    p.tile_rows = p.m > Shape::SHORT_M ? Shape::BLOCK_M : Shape::SHORT_M;
+    Format format(p.w, thread_index() % WARP);
+    Work work = locate<Shape>(p, block_index());
+    Mma<Format, Shape> loop(p, work, format);
+    loop.accumulate([] {});
+    Epilogue<Shape, Mma<Format, Shape>> epilogue{p, work};
+    epilogue.fetch_constants();
+    epilogue.run(loop);
+}
+
+/* The smaller tiling has the registers for a product that is not the launch's own. */
+template <class Format, class Shape>
+DEVICE void run_backward(const t4_backward_params &params)
+{
+    if constexpr (Shape::BLOCK_M > 64) {
+        run_matmul<Transposed, Format, Shape>(params.matmul, params);
+    } else {
+        t4_backward_params own = params;
+        if (own.matmul.routing.count) {
+            t4_group group = group_at(own.matmul.routing, block_index_y());
+            if (!has_product<Shape>(own.matmul, group))
+                return;
+            narrow_to_group<true>(own.matmul, group);
+        }
+        run_matmul<Transposed, Format, Routed<Shape>>(own.matmul, own);
+    }
 }
 
 #define MATMUL_KERNEL(name, engine, threads, ...)                                                  \
@@ -94,13 +147,19 @@ DEVICE void run_joined(const t4_joined_params &joined)
 #define JOINED_KERNEL(name, engine, threads, ...)                                                  \
     KERNEL(threads, 1) matmul_##name(const t4_joined_params p)                                     \
     {                                                                                              \
-        run_joined<ModuleFormat, Converting<Tiling<__VA_ARGS__>>>(p);                              \
+        run_joined<ModuleFormat, Converting<Routed<Tiling<__VA_ARGS__>>>>(p);                      \
+    }
+
+#define GROUPED_KERNEL(name, engine, threads, ...)                                                 \
+    KERNEL(threads, 1) matmul_##name(const t4_matmul_params p)                                     \
+    {                                                                                              \
+        run_grouped<ModuleFormat, Routed<Tiling<__VA_ARGS__>>>(p);                                 \
     }
 
 #define BACKWARD_KERNEL(name, engine, threads, ...)                                                \
     KERNEL(threads, 1) backward_##name(const t4_backward_params p)                                 \
     {                                                                                              \
-        run_matmul<engine, ModuleFormat, Tiling<__VA_ARGS__>>(p.matmul, p);                        \
+        run_backward<ModuleFormat, Tiling<__VA_ARGS__>>(p);                                        \
     }
 
 #define DECODER(name, codes, bits, scales, dequant_flops, ...) using decoder_##name = __VA_ARGS__;
@@ -109,6 +168,7 @@ using ModuleFormat = T4_DECODER;
 
 T4_TILINGS(MATMUL_KERNEL)
 T4_JOINED_TILING(JOINED_KERNEL)
+T4_GROUPED_TILING(GROUPED_KERNEL)
 T4_BACKWARD_TILINGS(BACKWARD_KERNEL)
 
 KERNEL(T4_DEQUANT_THREADS, 4) dequant(const t4_dequant_params p)

@@ -3,6 +3,7 @@
 #define T4_CUDA_MATMUL_PARAMS_H
 
 #include "cuda/matmul/packed.h"
+#include "cuda/matmul/routing.h"
 
 /* t4_dtype's values; device code includes no system header, and so not that one. */
 enum {
@@ -40,6 +41,10 @@ typedef struct t4_matmul_params {
     /* See handover.cuh. */
     unsigned whole_waves, share_steps;
     unsigned long long handovers, handover_counters;
+    /* In joined.cuh: the length of x's rows, and the steps that can be loaded as they are. */
+    unsigned x_columns, plain_steps;
+    unsigned long long y_rows; /* u32 [m]: where each row goes; or 0 */
+    t4_routing routing;
 } t4_matmul_params;
 
 /* What differs between two layers of one shape and decoder. */
@@ -62,7 +67,8 @@ enum {
     T4_JOINED_ROW_PADDING = 16, /* bytes, so that two rows of x fall in different banks */
 };
 
-/* Products of one x, which is f16, or else bf16 that each block converts for itself. */
+/* Products of one x, which each block may convert for itself. A routing takes the place of the
+ * parts. */
 typedef struct t4_joined_params {
     t4_matmul_params common;
     t4_matmul_part parts[T4_MATMUL_PARTS];
@@ -105,6 +111,13 @@ typedef struct t4_stage_params {
     unsigned k;
     unsigned columns;
 } t4_stage_params;
+
+/* A grouped matmul's. `all` has a row for each slot, and each group has its planes together. */
+typedef struct t4_routed_stage_params {
+    t4_stage_params all;
+    t4_routing routing;
+    unsigned long long slot_groups;
+} t4_routed_stage_params;
 
 enum {
     T4_PLANE_BITS = 11, /* an f16's precision: each plane of x holds this many more */

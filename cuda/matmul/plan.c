@@ -15,6 +15,11 @@ static bool reads_in_order(const t4_packed *w)
     return !w->inputs && w->columns == w->k;
 }
 
+static bool has_whole_vec8s(const t4_packed *w)
+{
+    return !w->inputs && w->k % T4_VEC8 == 0;
+}
+
 /* The shared memory in which a block of the joined kernel converts bf16 x, and so saves the staging
  * launch; or 0. Every block does so, which pays up to eight vec8s a thread. */
 static int converted_bytes(const t4_packed *w, t4_dtype x_dtype, int64_t m, int k_slices)
@@ -23,7 +28,17 @@ static int converted_bytes(const t4_packed *w, t4_dtype x_dtype, int64_t m, int 
     int64_t bytes = 4 * t4_joined_tiling.block_m + 2 * values + rows * T4_JOINED_ROW_PADDING;
     bool pays = values <= 8 * T4_VEC8 * 32 * k_slices &&
                 bytes + t4_tiling_shared_bytes(&t4_joined_tiling, k_slices) <= T4_SM_SHARED_BYTES;
-    return x_dtype == T4_BF16 && reads_in_order(w) && pays ? (int)bytes : 0;
+    return x_dtype == T4_BF16 && has_whole_vec8s(w) && pays ? (int)bytes : 0;
+}
+
+bool t4_joined_takes_x(t4_matmul_params *p, int k_slices, int *shared_bytes)
+{
+    int converted = converted_bytes(&p->w, (t4_dtype)p->x_dtype, p->m, k_slices);
+    bool takes = converted || (p->x_dtype == T4_F16 && has_whole_vec8s(&p->w));
+    *shared_bytes = t4_tiling_shared_bytes(&t4_joined_tiling, k_slices) + converted;
+    p->x_columns = takes ? p->w.k : p->w.columns;
+    p->plain_steps = converted ? 0 : p->x_columns / (2 * T4_STEP_COLUMNS) * 2;
+    return takes;
 }
 
 t4_matmul_grid t4_forward_grid(const t4_grid_request *request)
@@ -177,17 +192,16 @@ t4_status t4_plan_joined(const t4_planner *to, const t4_joined_layer *layers, in
         p.parts[i].first_item = common->items;
         common->items += common->tiles_m * p.parts[i].tiles;
     }
-    int converted = converted_bytes(&common->w, args->x_dtype, args->m, k_slices);
-    if (!converted) {
+    int shared_bytes;
+    if (!t4_joined_takes_x(common, k_slices, &shared_bytes)) {
         T4_TRY(plan_staging(common, T4_PATH_MMA, to->target->sms, to->workspace, to->plan, error));
         common->x_dtype = T4_F16;
     }
-    t4_launch launch = {
-        layers->packing->module,
-        t4_joined_tiling.kernel,
-        {common->items},
-        32 * (uint32_t)k_slices,
-        (uint32_t)(t4_tiling_shared_bytes(&t4_joined_tiling, k_slices) + converted)};
+    t4_launch launch = {layers->packing->module,
+                        t4_joined_tiling.kernel,
+                        {common->items},
+                        32 * (uint32_t)k_slices,
+                        (uint32_t)shared_bytes};
     return t4_plan_launch(to->plan, &launch, &p, sizeof p, error);
 }
 

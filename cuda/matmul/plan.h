@@ -33,6 +33,10 @@ t4_packed_arrays t4_arrays_of(const t4_packed *w);
 /* Puts a call's bias, if it has one, in place of the layer's. Returns the type of w->bias. */
 t4_dtype t4_place_bias(t4_packed *w, t4_address bias, t4_dtype dtype);
 
+/* Whether the joined kernel can read p's x as it is, or else needs it staged. Either way this
+ * completes p, and gives the launch's shared memory. */
+bool t4_joined_takes_x(t4_matmul_params *p, int k_slices, int *shared_bytes);
+
 /* t4_choose_grid's, unless the joined kernel can save a launch. */
 t4_matmul_grid t4_forward_grid(const t4_grid_request *request);
 

@@ -1,7 +1,7 @@
 /* Stages x where the matmul cannot read it in place: gathers it into the packing's column order,
  * pads its rows, and turns bf16 or f32 into the MMA path's f16 planes. A block takes whole rows. */
 #include "cuda/matmul/largest.cuh"
-#include "cuda/matmul/output.cuh"
+#include "cuda/matmul/routed.cuh"
 #include "cuda/matmul/row.cuh"
 
 namespace
@@ -99,21 +99,27 @@ DEVICE void gather(const Row &row, u32 column)
     }
 }
 
+/* Returns whether bits were lost. */
+DEVICE bool stage_as_planes(const Row &row)
+{
+    bool lost = false;
+    int exponent = row_exponent(row);
+    if (thread_index() == 0)
+        store<1>(row.p.exponents + 4 * (u64)row.index, {(u32)exponent});
+    for (u32 column = first_column(); column < row.p.columns; column += COLUMNS_APART)
+        lost |= split_into_planes(row, column, exponent);
+    /* The next row reuses the shared memory. */
+    sync_block();
+    return lost;
+}
+
 } // namespace
 
 KERNEL(T4_STAGE_THREADS, 2) stage_planes(const t4_stage_params p)
 {
     bool lost = false;
-    for (u32 m = block_index(); m < p.m; m += grid_size()) {
-        Row row = row_at(p, m);
-        int exponent = row_exponent(row);
-        if (thread_index() == 0)
-            store<1>(p.exponents + 4 * (u64)m, {(u32)exponent});
-        for (u32 column = first_column(); column < p.columns; column += COLUMNS_APART)
-            lost |= split_into_planes(row, column, exponent);
-        /* The next row reuses the shared memory. */
-        sync_block();
-    }
+    for (u32 m = block_index(); m < p.m; m += grid_size())
+        lost |= stage_as_planes(row_at(p, m));
     raise_flags(p.flags, lost ? T4_FLAG_INPUT_UNDERFLOW : 0);
 }
 
@@ -122,6 +128,30 @@ KERNEL(T4_STAGE_THREADS, 2) stage_gather(const t4_stage_params p)
     for (u32 m = block_index(); m < p.m; m += grid_size())
         for (u32 column = first_column(); column < p.columns; column += COLUMNS_APART)
             gather(row_at(p, m), column);
+}
+
+KERNEL(T4_STAGE_THREADS, 2) stage_routed(const t4_routed_stage_params params)
+{
+    const t4_routing &routing = params.routing;
+    bool lost = false;
+    for (u32 slot = block_index(); slot < params.all.m; slot += grid_size()) {
+        u32 choice = load<1>(routing.slots + 4 * (u64)slot)[0];
+        t4_group group = group_at(routing, load<1>(params.slot_groups + 4 * (u64)slot)[0]);
+        if (group.expert == routing.count)
+            continue;
+        t4_stage_params p = params.all;
+        p.inputs = p.inputs ? inputs_of(routing, group.expert) : 0;
+        p.staged += (u64)group.first_slot * (2 * p.planes * p.columns);
+        p.exponents += 4 * (u64)group.first_slot;
+        p.m = group.rows;
+        Row row{p, slot - group.first_slot, row_at(p, choice / routing.choices_a_row).values};
+        if (p.dtype != T4_KERNEL_F16)
+            lost |= stage_as_planes(row);
+        else
+            for (u32 column = first_column(); column < p.columns; column += COLUMNS_APART)
+                gather(row, column);
+    }
+    raise_flags(params.all.flags, lost ? T4_FLAG_INPUT_UNDERFLOW : 0);
 }
 
 /* The way back, for dX: a block takes whole rows, so its scattered stores meet in the L2. */

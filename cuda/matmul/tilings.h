@@ -28,7 +28,11 @@
 #define T4_JOINED_TILING(X)                                                                        \
     X(joined_8,  Mma,        512, 8,      8,      1,      0,       2,    0,      8,   1)
 
-/* And those of dX = dY W, as backward_<name>. */
+/* That of a grouped matmul, where it is not decode. */
+#define T4_GROUPED_TILING(X)                                                                       \
+    X(grouped,   Mma,        256, 64,     32,     8,      1,       1,    16,     64,  1)
+
+/* And those of dX = dY W, as backward_<name>. The first also serves the grouped matmul. */
 #define T4_BACKWARD_TILINGS(X)                                                                     \
     X(batch_64,  Transposed, 256, 64,     64,     4,      2,       1,    32,     64,  1)           \
     X(prefill,   Transposed, 256, 128,    128,    8,      1,       1,    16,     64,  1)

@@ -8,7 +8,7 @@ typedef struct t4_experts t4_experts;
 
 enum {
     T4_MAX_EXPERTS = 4096,
-    T4_FLAG_BAD_CHOICE = 64
+    T4_MAX_CHOICES = 1 << 21 /* tokens x top_k */
 };
 
 /* Takes `count` layers of one format, shape and group size. Each may have its own order of inputs

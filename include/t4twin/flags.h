@@ -11,6 +11,7 @@ enum {
     T4_FLAG_WEIGHT_UNDERFLOW = 8, /* so did a weight */
     T4_FLAG_SKIPPED = 16,         /* an optimiser step was skipped, and its state is unchanged */
     T4_FLAG_BAD_LENGTH = 32,      /* a token had no place in the KV cache, and was dropped */
+    T4_FLAG_BAD_CHOICE = 64,      /* a token chose an expert that there is not, and got zeros */
 };
 
 #endif

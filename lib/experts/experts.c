@@ -34,6 +34,9 @@ static t4_status keep_layers(t4_experts *made, const t4_weights *weights, layer_
 
 static t4_status preload(t4_device *device, const t4_stack *stack, t4_error *error)
 {
+    T4_TRY(t4_device_preload(device, T4_ROUTE_MODULE, error));
+    T4_TRY(t4_device_preload(device, T4_STAGE_MODULE, error));
+    T4_TRY(t4_device_preload(device, T4_FINISH_MODULE, error));
     return t4_device_preload(device, stack->first.module, error);
 }
 

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/error.h"
+#include "base/util.h"
 #include "lib/experts/experts.h"
 #include "lib/weights.h"
 
@@ -29,13 +30,15 @@ static t4_status check(const void *untyped, t4_error *error)
     const t4_grouped_call *call = untyped;
     const t4_grouped_args *args = &call->args;
     T4_TRY(t4_check_range("top_k", args->top_k, 1, T4_MAX_EXPERTS, error));
-    T4_TRY(t4_check_range("the count of tokens", args->tokens, 0, T4_MAX_DIMENSION / args->top_k,
-                          error));
+    /* The kernels count a call's vec8s in 32 bits. */
+    const t4_packed *w = &call->experts->stack.first.layout;
+    int64_t most = t4_min(T4_MAX_CHOICES, (INT64_C(1) << 33) / t4_max(w->n, w->k));
+    T4_TRY(t4_check_range("the count of tokens", args->tokens, 0, most / args->top_k, error));
     T4_TRY(t4_check_float_dtype("x", args->x_dtype, error));
     T4_TRY(t4_check_float_dtype("the output", args->y_dtype, error));
     T4_TRY(t4_check_float_dtype("the bias", args->bias_dtype, error));
     T4_TRY(t4_check_float_dtype("the scores", args->scores_dtype, error));
-    T4_TRY(check_options(args, call->experts->stack.first.layout.n, error));
+    T4_TRY(check_options(args, w->n, error));
     t4_need need = t4_array_unless(args->tokens == 0);
     return t4_check_arrays((t4_named_array[]){{"x", args->x, need},
                                               {"the choices", args->choices, need},
@@ -63,8 +66,12 @@ static t4_status twin(const void *untyped, const t4_target *target, t4_error *er
 
 static t4_status plan(const void *untyped, const t4_planner *to, t4_error *error)
 {
-    (void)untyped, (void)to;
-    return T4_BAD_INPUT(error, "grouped_matmul runs only on ref");
+    const t4_grouped_call *call = untyped;
+    const t4_stack *stack = &call->experts->stack;
+    t4_matmul_order order = order_of(call);
+    bool is_decode = t4_ref_grouped_is_decode(&call->args, stack->count);
+    return t4_plan_grouped(to, stack, &call->args,
+                           (t4_grouped_order){is_decode, order.k_slices, order.chain_steps}, error);
 }
 
 const t4_op t4_op_grouped_matmul = {"grouped_matmul", check,          twin, plan,

@@ -1,4 +1,4 @@
-/* Packing experts into the layout of cuda/experts/params.h. */
+/* Packing experts into the layout of cuda/matmul/routing.h. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,12 +69,12 @@ static t4_status lay_out(const t4_weights *weights, const t4_decoder *decoder, t
 
 static t4_expert_trailer trailer_of(const t4_packing *own)
 {
-    return (t4_expert_trailer){own->layout.scale_offset,
-                               own->layout.exponent,
-                               {(unsigned)own->row_nans, (unsigned)own->column_nans},
-                               {own->mma_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0,
+    const t4_packed *w = &own->layout;
+    return (t4_expert_trailer){{w->scale_offset, w->exponent, (unsigned)own->row_nans,
+                                own->mma_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0},
+                               {w->scale_offset, w->exponent, (unsigned)own->column_nans,
                                 own->backward_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0},
-                               (unsigned)own->layout.inputs};
+                               (unsigned)w->inputs};
 }
 
 static t4_status fill(const t4_weights *weights, const t4_decoder *decoder, const t4_stack *stack,

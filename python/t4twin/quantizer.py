@@ -37,7 +37,7 @@ from .quantized import DTYPES, QuantizedWeight, parameter_of, placeholder
 from .selection import NEW_HEADS, dense_experts, is_in_a_block, layers_to_quantize
 from .stacks import StackedWeight, placeholder_like
 from .stored import place_layers
-from .stored_experts import StoredExperts, hold_place
+from .stored_experts import StoredPart, hold_place
 from .tensors import name_of
 from .weights import Weights
 
@@ -219,7 +219,7 @@ class T4Quantizer(HfQuantizer):
         self._borrow(model, "_keys_to_ignore_on_load_unexpected", tensors)
         self._aim_at(model, {m: i.bytes / (i.n * i.k) for m, i in self.stored.items()})
         for info in self.stored.values():
-            if isinstance(info, StoredExperts):
+            if isinstance(info, StoredPart):
                 info.reserve()
         for name in itertools.islice(
             dense_experts(model, self.quantization_config.keep), 1
@@ -230,7 +230,7 @@ class T4Quantizer(HfQuantizer):
             )
         for key, (_, dtype) in self.targets.items():
             module = model.get_submodule(key.rpartition(".")[0])
-            if isinstance(info := self.stored[module], StoredExperts):
+            if isinstance(info := self.stored[module], StoredPart):
                 continue
             # A stored layer outranks a config that ties it to the embedding.
             if model.all_tied_weights_keys.pop(key, None):
@@ -324,8 +324,8 @@ class T4Quantizer(HfQuantizer):
             raise self.refusal
         _check_complete(model)
         for name, layer in model.named_modules():
-            if isinstance(self.stored.get(layer), StoredExperts):
-                device = self._device_of(f"{name}.down_proj")
+            if isinstance(self.stored.get(layer), StoredPart):
+                device = self._device_of(f"{name}.weight")
                 self.stored[layer].load(self.checkpoint, device)
             elif layer in self.stored and self.checkpoint:
                 weights = self.checkpoint.load(native.text(self.stored[layer].name))

@@ -14,7 +14,7 @@ from .checkpoint import Checkpoint
 from .linear import matrix_of
 from .native import InputError, library
 from .selection import is_linear
-from .stored_experts import place_expert
+from .stored_experts import StoredRouter, place_expert
 
 # Buffers that older checkpoints hold, and scales of a quantised KV cache.
 UNUSED_TENSORS = (
@@ -73,7 +73,7 @@ def _check_rest(model: Any, names: _Names, keys: list[str]) -> None:
 def place_layers(
     model: Any, checkpoint: Checkpoint, files: list[str]
 ) -> tuple[dict[nn.Module, Any], set[str]]:
-    """Each linear or embedding module's t4_layer_info, or its StoredExperts, and patterns for those layers' tensors."""
+    """Each linear or embedding module's t4_layer_info, or a StoredPart, and patterns for those layers' tensors."""
     names, taken = _Names(model), set()
     places: dict[nn.Module, Any] = {}
     for layer in checkpoint.layers():
@@ -94,6 +94,11 @@ def place_layers(
                 "with a quantised layer; quantise the plain checkpoint instead"
             )
         module = model.get_submodule(name.rpartition(".")[0])
+        if not is_linear(module) and StoredRouter.is_for(module, layer):
+            size = module.weight.nbytes
+            places[module] = StoredRouter(stored, module, size, layer.n, layer.k)
+            taken.add(stored)
+            continue
         is_table = isinstance(module, nn.Embedding) and not layer.has_bias
         if not (is_table or is_linear(module)) or matrix_of(
             module, module.weight

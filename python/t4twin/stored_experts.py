@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from transformers import core_model_loading as loading
 
-from . import native
+from . import arrays, native
 from .experts import HALVES, QuantExperts, projections_of, shape_of, unsupported
 from .native import InputError, library
 from .stacks import Part, placeholder_like
@@ -63,17 +63,55 @@ def place_expert(
 
 
 @dataclass
-class StoredExperts:
-    """One module's layers: by leaf, each expert's name in the checkpoint."""
+class StoredPart:
+    """A module of a mixture that transformers is kept from loading."""
 
     name: str
     module: Any
-    layers: dict[str, dict[int, str]] = field(default_factory=dict)
-    has_bias: dict[str, bool] = field(default_factory=dict)
     # As of one layer, for a device map.
     bytes: int = 0
     n: int = 0
     k: int = 1
+
+    def reserve(self) -> None:
+        raise NotImplementedError
+
+    def load(self, checkpoint: Any, device: torch.device) -> None:
+        raise NotImplementedError
+
+
+class StoredRouter(StoredPart):
+    """Older quantisers took it for a linear layer. It is small, and becomes dense."""
+
+    @staticmethod
+    def is_for(module: nn.Module, layer: Any) -> bool:
+        shapes = {name: p.shape for name, p in module.named_parameters(recurse=False)}
+        return (
+            "Router" in type(module).__name__
+            and shapes.get("weight") == (layer.n, layer.k)
+            and ("bias" in shapes) == layer.has_bias
+        )
+
+    def reserve(self) -> None:
+        parameters = self.module._parameters
+        self.dtype = self.module.weight.dtype
+        parameters.update(dict.fromkeys(parameters.keys() & {"weight", "bias"}))
+        self.module._is_hf_initialized = True
+
+    def load(self, checkpoint: Any, device: torch.device) -> None:
+        weights = checkpoint.load(self.name)
+        values = {"weight": arrays.dequant(weights, "f32")}
+        values |= {"bias": weights.arrays["bias"]} if "bias" in weights.arrays else {}
+        for name, array in values.items():
+            tensor = torch.tensor(array).to(device, self.dtype)
+            setattr(self.module, name, nn.Parameter(tensor))
+
+
+@dataclass
+class StoredExperts(StoredPart):
+    # By leaf, each expert's name in the checkpoint.
+    layers: dict[str, dict[int, str]] = field(default_factory=dict)
+    has_bias: dict[str, bool] = field(default_factory=dict)
 
     def projection_of(self, leaf: str) -> str:
         return projections_of(self.module)[leaf == "down_proj"]

@@ -11,17 +11,18 @@
 
 bool t4_ref_grouped_is_decode(const t4_grouped_args *args, int count)
 {
-    return !args->transposed && args->tokens * args->top_k <= 8 * (int64_t)count;
+    return !args->transposed && !args->batch_invariant &&
+           args->tokens * args->top_k <= 8 * (int64_t)count;
 }
 
 t4_matmul_order t4_ref_grouped_order(const t4_grouped_args *args, int count, int64_t n,
                                      int64_t steps)
 {
     int64_t chosen = t4_max(1, t4_min(args->tokens * args->top_k, count));
-    if (t4_ref_grouped_is_decode(args, count) && !args->batch_invariant)
+    if (t4_ref_grouped_is_decode(args, count))
         return t4_ref_matmul_order(T4_PATH_MMA, false, 1, chosen * t4_round_up(n, 32), steps);
-    int64_t pairs = args->transposed ? t4_ceil_div(n, 128) : steps / 2;
-    return (t4_matmul_order){T4_PATH_MMA, 2, 2 * t4_ceil_div(pairs, 2)};
+    return args->transposed ? (t4_matmul_order){T4_PATH_MMA, 2, 2 * t4_ceil_div(n, 256)}
+                            : (t4_matmul_order){T4_PATH_MMA, 1, steps};
 }
 
 /* One call. Products are [choices][outputs], and `x` and `y` hold one expert's rows at a time. */

@@ -17,7 +17,7 @@
 #include "ref/matmul.h"
 #include "t4twin/experts.h"
 
-/* Whether the experts have so few choices each, on average, that the call counts as decode. */
+/* Whether a forward call may count as decode, and has few enough choices an expert to do so. */
 bool t4_ref_grouped_is_decode(const t4_grouped_args *args, int count);
 
 /* `n` and `steps` are those of an expert's forward product. */

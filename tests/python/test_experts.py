@@ -11,6 +11,7 @@ import torch
 import transformers
 from helpers import (
     T4,
+    edit_config,
     edit_tensors,
     error_of,
     experts_of,
@@ -22,6 +23,7 @@ from helpers import (
     tokens_on,
 )
 from safetensors.torch import load_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import t4twin
 from t4twin import InputError, decoder, mixture, ops
@@ -103,7 +105,8 @@ def test_experts_are_quantised_as_they_load_and_reload(tmp_path, family, device)
         ("qwen3_moe", "fp8"),
         ("qwen3_moe", "fp8 --group-size -1"),
         ("mixtral", "nf4 --nested"),
-        ("gpt_oss", "s4"),
+        ("mixtral", "nf4 --only experts,gate"),
+        ("gpt_oss", "s4 --only *_proj,router"),
         ("gpt_oss", "nf4 --nested"),
     ],
 )
@@ -116,6 +119,9 @@ def test_a_checkpoint_of_quantised_experts_loads(tmp_path, family, options, devi
     assert not any(report.values()) and len(stacks_in(model)) == 2
     for name, stack in stacks_in(model).items():
         assert error_of(stack.dequantize().cpu(), plain.get_parameter(name)) < 0.15
+    for name, parameter in model.named_parameters():
+        if name.endswith(("gate.weight", "router.weight", "bias")):
+            assert error_of(parameter.cpu(), plain.get_parameter(name)) < 0.15
     assert_follows(model, dense_copy(model))
     assert_reloads(model, tmp_path / "saved")
 
@@ -135,6 +141,29 @@ def test_each_expert_may_have_its_own_order_and_gate_and_up_theirs(tmp_path, dev
     assert len(stack.matrix.parts) == 2
     assert np.array_equal(stack[3, 96:].cpu().numpy(), t4twin.arrays.dequant(up, "f32"))
     assert_follows(model, dense_copy(model))
+    assert_reloads(model, tmp_path / "saved")
+
+
+def test_gpt_oss_loads_from_its_mxfp4_blocks(tmp_path, device):
+    plain = plain_of("gpt_oss")
+
+    def replace_experts(tensors):
+        for name in (f"{EXPERTS}.gate_up_proj", f"{EXPERTS}.down_proj"):
+            count, k, n = tensors.pop(name).shape
+            blocks = torch.randint(256, (count, n, k // 32, 16), dtype=torch.uint8)
+            scales = blocks[..., 0] % 3 + 121
+            tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+            values = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+            plain.get_parameter(name).data = values
+
+    plain.save_pretrained(tmp_path)
+    edit_tensors(tmp_path, replace_experts)
+    edit_config(tmp_path, quantization_config={"quant_method": "mxfp4"})
+    model, report = t4twin.from_pretrained(
+        tmp_path, device=device, output_loading_info=True
+    )
+    assert not any(report.values()) and len(stacks_in(model)) == 2
+    assert_follows(model, plain.to(device))
     assert_reloads(model, tmp_path / "saved")
 
 
