@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "ref/isa/float.h"
 
 void t4_ref_row_groups(const t4_weights *weights, int64_t n, int64_t *first, int64_t *end)
 {
@@ -12,23 +13,25 @@ void t4_ref_row_groups(const t4_weights *weights, int64_t n, int64_t *first, int
     *end = flat ? t4_ceil_div((n + 1) * weights->k, size) : *first + groups;
 }
 
-static float larger_magnitude(float largest, float value)
+/* As bits, a NaN is the largest of all. */
+static uint32_t larger_magnitude(uint32_t largest, float value)
 {
-    return isnan(value) || fabsf(value) > largest ? fabsf(value) : largest;
+    return (uint32_t)t4_max(largest, t4_f32_bits(value) & INT32_MAX);
 }
 
 float t4_ref_largest_scale(const t4_weights *weights, int64_t n)
 {
     if (t4_formats[weights->format].scaling == T4_SCALING_E4M3)
         return fabsf(weights->scales[2 * n] / weights->scales[2 * n + 1]);
-    float largest = 0;
+    uint32_t largest = 0;
     int64_t group, end;
     for (t4_ref_row_groups(weights, n, &group, &end); group < end; group++) {
-        largest = larger_magnitude(largest, t4_ref_scale(weights, group));
+        float scale = weights->scale_codes ? t4_ref_scale(weights, group) : weights->scales[group];
+        largest = larger_magnitude(largest, scale);
         if (weights->mins)
             largest = larger_magnitude(largest, weights->mins[group]);
     }
-    return largest;
+    return t4_f32_from_bits(largest);
 }
 
 void t4_ref_weight_row(const t4_weights *weights, int64_t n, float *row)
