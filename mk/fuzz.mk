@@ -19,6 +19,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 FUZZ_COVERAGE = -fsanitize=fuzzer-no-link
 $(BUILD)/fuzz-obj/emu/%.o $(BUILD)/fuzz-obj/ref/%.o: FUZZ_COVERAGE += -fno-sanitize-coverage=trace-cmp
 $(BUILD)/fuzz-obj/ref/isa/%.o $(BUILD)/fuzz-obj/ref/fast/%.o: FUZZ_COVERAGE =
+$(BUILD)/fuzz-obj/ref/fast/%.o: C_DIALECT += -DT4_SANITISED
 
 # Without OpenMP, what only its pragmas use looks unused.
 $(BUILD)/fuzz-obj/%.o: %.c | $(BUILD)/has/build $(BUILD)/has/fuzz
