@@ -1,6 +1,7 @@
 #include "cuda/matmul/int8_plan.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -25,14 +26,14 @@ static int shared_bytes(const struct tiling *tiling, int cap_percent)
 }
 
 /* In proportion to the time on a T4, in rows of one warp. Power sets the pace, so the mean work of
- * an SM counts for more than the busiest one's. */
+ * an SM counts for far more than the busiest one's, until the clock can rise no further. */
 static double cost_of(const t4_int8_grid *grid, int64_t m, int sms)
 {
     int64_t warps = grid->threads / 32, blocks = grid->tiles_m * grid->tiles_n;
     double mean = (double)((m + T4_INT8_ENERGY_ROWS * grid->tiles_m) * grid->tiles_n * warps) / sms;
     int64_t busiest =
         t4_round_up(t4_ceil_div(blocks, sms) * warps, 4) * (grid->block_m + T4_INT8_CYCLE_ROWS);
-    return 0.6 * mean + 0.4 * (double)busiest;
+    return fmax(0.85 * mean + 0.15 * (double)busiest, 0.55 * (double)busiest);
 }
 
 t4_int8_grid t4_int8_make_grid(int bits, int64_t tiles, const t4_matmul_options *options, int sms)

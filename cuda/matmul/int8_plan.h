@@ -9,7 +9,7 @@
 
 /* Fetching and decoding a warp's weights costs a T4 as much as so many rows of x. */
 enum {
-    T4_INT8_ENERGY_ROWS = 10,
+    T4_INT8_ENERGY_ROWS = 20,
     T4_INT8_CYCLE_ROWS = 26
 };
 
