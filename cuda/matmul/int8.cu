@@ -187,7 +187,6 @@ template <int Bits, int Rows, int Warps>
 DEVICE void run_int8(const t4_int8_params &p)
 {
     constexpr u32 stage_bytes = Rows * T4_RUN_ROW_BYTES;
-    constexpr bool loads_early = Rows == T4_INT8_ROW_UNIT; /* it has little work to wait behind */
     u32 lane = thread_index() % WARP, zero = p.m >> 31;
     Place place = place_of<Warps>(p, block_index());
     /* A warp beyond the layer's edge repeats the last tile, and its sums go unused. */
@@ -205,21 +204,13 @@ DEVICE void run_int8(const t4_int8_params &p)
     sync_block();
     NO_UNROLL
     for (u32 run = 0, stage = 0; run < p.runs.count; run++) {
-        Operands b;
-        weights.decode(b);
-        if (loads_early) {
-            weights.share_scales(b);
-            weights.fetch();
-        }
+        Operands b = weights.decode();
+        weights.fetch();
         Fragments<Rows> fragments{shared_base() + stage, lane, magic};
         Products first = fragments.multiply(0, b);
         stage = stage == (T4_INT8_STAGES - 1) * stage_bytes ? 0 : stage + stage_bytes;
         x.fill(shared_base() + stage);
         sync_block();
-        if (!loads_early) {
-            weights.share_scales(b);
-            weights.fetch();
-        }
         x.fetch(run + 2);
         totals.template add_from<0>(fragments, place.rows, b, first);
     }

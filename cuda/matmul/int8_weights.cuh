@@ -68,8 +68,9 @@ struct RunWeights {
     }
 
     /* 128 + code - zero borrows from no other byte. */
-    DEVICE void decode(Operands &b) const
+    DEVICE Operands decode() const
     {
+        Operands b;
         constexpr u32 signs = 0x80 * EACH_BYTE;
         UNROLL
         for (int i = 0; i < 8 * T4_LANE_ROWS; i++) {
@@ -83,14 +84,11 @@ struct RunWeights {
                 b.rows[row][i % 8] = codes[vec8][row / 2][2 * (row % 2) + half] ^ p.flip;
             }
         }
-    }
-
-    DEVICE void share_scales(Operands &b) const
-    {
         float prescaled = f16_to_f32(scale >> 16 * (lane_scales % 2));
         u32 own = p.f16_scales ? as_bits(mul(prescaled, power_of_two(p.w.exponent))) : scale;
         UNROLL
         for (int i = 0; i < LANE_OUTPUTS; i++)
             b.scales[i] = as_float(shuffle_in_column(own, i));
+        return b;
     }
 };
