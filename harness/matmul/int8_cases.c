@@ -35,6 +35,10 @@ static shape draw_shape(t4_builder *builder)
     t4_draws *draws = builder->request.draws;
     int64_t index = builder->request.index, round = index / ROUND_CASES;
     struct tile tile = tiles[index % (int64_t)T4_COUNT(tiles)];
+    /* A fuzzer asks for tiny cases of every round, and should have many of them a second. */
+    bool is_full = builder->request.size == T4_CASES_FULL;
+    if (tile.m > tiles->m && (is_full ? round % 4 == 2 : round > 0))
+        tile.m = 16 * t4_draw_range(draws, 2, is_full ? 8 : 3);
     shape drawn = {tile.m - t4_draw_range(draws, 0, 1) * t4_draw_range(draws, 1, 15),
                    {.n = tile.n - t4_draw_range(draws, 0, 1) * t4_draw_range(draws, 1, 31),
                     .k = t4_builder_size(builder, 300, 128),
@@ -50,11 +54,11 @@ static shape draw_shape(t4_builder *builder)
     /* Reordered rows of whole vec8s have a kernel of their own. */
     drawn.recipe.scattered = round % 4 == 1;
     if (drawn.recipe.scattered)
-        drawn.recipe.k = t4_round_up(drawn.recipe.k, 8) + 256;
+        drawn.recipe.k = t4_round_up(drawn.recipe.k, 8) + 128;
     builder->values = round % 4 == 2 ? builder->values : T4_VALUES_NORMAL;
-    if (round % 16 == 9 && tile.m == tiles->m) /* more runs than a block takes at a time */
+    if (is_full && round % 16 == 9 && tile.m == tiles->m) /* more runs than a block takes at a time */
         drawn.recipe.k += 2048;
-    if (round % 16 == 5) {
+    if (is_full && round % 16 == 5) {
         drawn.m += (TALL_TILES - 1) * tile.m;
         drawn.recipe.n += tile.n;
         drawn.recipe.k = 136;
