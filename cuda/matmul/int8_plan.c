@@ -15,8 +15,7 @@ static const struct tiling {
 #undef TILING
 };
 
-/* There is a block for each tile, so a cap on occupancy is kept by asking for more shared memory.
- */
+/* There is a block for each tile, so only more shared memory can cap the occupancy. */
 static int shared_bytes(const struct tiling *tiling, int cap_percent)
 {
     int64_t allowed = t4_max(1, T4_SM_WARPS * cap_percent / 100 / tiling->warps);

@@ -93,7 +93,7 @@ DEVICE bool quantize_run(const t4_quantize_params &p, u32 m, u32 run)
     return largest != 0 && largest < too_small;
 }
 
-/* A warp's halves take two rows, of which there is an even number, so it never diverges. */
+/* A warp's halves take two rows, of which there is an even number, so both reach each shuffle. */
 DEVICE void run_quantize(const t4_quantize_params &p)
 {
     constexpr u32 warps = T4_QUANTIZE_THREADS / WARP;

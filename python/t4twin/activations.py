@@ -50,6 +50,6 @@ def set_activations(model: nn.Module, kind: str) -> nn.Module:
         layer._activations = kind
     for module in model.modules():
         quantizer: Any = getattr(module, "hf_quantizer", None)
-        if quantizer is not None:
+        if hasattr(getattr(quantizer, "quantization_config", None), "activations"):
             quantizer.quantization_config.choose_activations(kind)
     return model
