@@ -134,6 +134,12 @@ TEST(an_unknown_architecture_is_counted_from_its_tensors)
     ASSERT_FAILS(t4_llm_load(test_scratch("config.json"), &llm, &error), T4_ERR_INPUT,
                  "'novel' is not known");
 
+    sample_set(&model, "model.layers.0.experts.up", "BF16", 2048, 128, NULL);
+    sample_write(&model, "model.safetensors");
+    ASSERT_OK(t4_llm_load(test_scratch(""), &llm, &error));
+    ck_assert_double_eq_tol(budget_of(&llm, "nf4").items[T4_VRAM_WEIGHTS],
+                            budget.items[T4_VRAM_WEIGHTS] + 2 * 2048 * 128, 0.01);
+
     sample_set(&model, "model.layers.0.extra_proj.blocks", "U8", 256, 64, NULL);
     sample_write(&model, "model.safetensors");
     ASSERT_FAILS(t4_llm_load(test_scratch(""), &llm, &error), T4_ERR_INPUT, "blocks is U8");

@@ -68,14 +68,112 @@ TEST(what_is_missing_or_not_covered_is_named)
     ASSERT_FAILS(t4_llm_load("llama-9", &llm, &error), T4_ERR_INPUT, " gemma-2-9b");
 }
 
-static t4_vram_budget budget_of(t4_vram_options options)
+static t4_llm model_named(const char *name)
 {
     t4_error error;
     t4_llm llm;
+    ASSERT_OK(t4_llm_load(name, &llm, &error));
+    return llm;
+}
+
+static t4_vram_budget budget_for(const char *name, t4_vram_options options)
+{
+    t4_error error;
+    t4_llm llm = model_named(name);
     t4_vram_budget budget;
-    ASSERT_OK(t4_llm_load("llama-3-8b", &llm, &error));
     ASSERT_OK(t4_model_vram(&llm, &options, T4_BYTES, &budget, &error));
     return budget;
+}
+
+static t4_vram_budget budget_of(t4_vram_options options)
+{
+    return budget_for("llama-3-8b", options);
+}
+
+/* The counts are the published ones, of the text models, with their biases and extra norms. */
+TEST(presets_have_their_published_size)
+{
+    static const struct {
+        const char *name;
+        double billions;
+    } presets[] = {{"gpt-oss-20b", 20.91},  {"qwen3-8b", 8.19},     {"qwen3-30b-a3b", 30.53},
+                   {"gemma-3-270m", 0.268}, {"gemma-3-1b", 0.9999}, {"gemma-3-4b", 3.880},
+                   {"gemma-3-12b", 11.766}, {"gemma-3-27b", 27.01}};
+    for (size_t i = 0; i < T4_COUNT(presets); i++) {
+        t4_llm llm = model_named(presets[i].name);
+        ck_assert_double_eq_tol(t4_llm_parameters(&llm) / 1e9 / presets[i].billions, 1, 0.001);
+    }
+}
+
+/* Gemma 3 4B's config leaves the heads and the vocabulary to its class. */
+TEST_EACH(a_published_config_gives_its_preset, 0, 2)
+{
+    static const char *const configs[][2] = {
+        {"gemma-3-4b", "{\"text_config\": {\"model_type\": \"gemma3_text\", \"hidden_size\": 2560, "
+                       "\"intermediate_size\": 10240, \"num_hidden_layers\": 34, "
+                       "\"sliding_window\": 1024}, \"torch_dtype\": \"bfloat16\"}"},
+        {"gpt-oss-20b",
+         "{\"model_type\": \"gpt_oss\", \"hidden_size\": 2880, \"intermediate_size\": 2880, "
+         "\"num_hidden_layers\": 24, \"num_attention_heads\": 64, \"num_local_experts\": 32, "
+         "\"num_experts_per_tok\": 4, \"sliding_window\": 128, \"vocab_size\": 201088, "
+         "\"quantization_config\": {\"quant_method\": \"mxfp4\", "
+         "\"modules_to_not_convert\": [\"model.layers.*.self_attn\"]}}"}};
+    t4_vram_options options = {.context = 8192, .stack = T4_STACK_T4TWIN};
+    ck_assert_double_eq(budget_for(file_with("c.json", configs[_i][1]), options).total,
+                        budget_for(configs[_i][0], options).total);
+}
+
+/* GiB, from `tools/bench_model.py gpt_oss` on an H100. */
+TEST_EACH(a_measured_generation_of_gpt_oss_is_within_a_twentieth, 0, 2)
+{
+    t4_vram_budget budget =
+        budget_for("gpt-oss-20b", (t4_vram_options){.weights = _i ? "mxfp4" : NULL,
+                                                    .context = 4096,
+                                                    .stack = T4_STACK_T4TWIN});
+    const double *items = budget.items, reserved = budget.total - items[T4_VRAM_CONTEXT];
+    ck_assert_double_eq_tol((items[T4_VRAM_WEIGHTS] + items[T4_VRAM_EMBEDDINGS]) / 0x1p30, 13.06,
+                            0.1);
+    ck_assert_double_eq_tol((reserved - items[T4_VRAM_ALLOCATOR]) / 0x1p30, 13.52, 0.1);
+    ck_assert_double_eq_tol(reserved / 0x1p30 / 13.58, 1, 0.05);
+    ck_assert_double_lt(budget.total, T4_BYTES);
+}
+
+TEST(what_would_stay_dense_is_counted_so)
+{
+    test_output run = test_run("t4 model vram gpt-oss-20b --format nf4-nested");
+    ASSERT_CONTAINS(run.out, "97% of its matrices' weights stay floats");
+    ASSERT_CONTAINS(run.out, "does not fit");
+    ASSERT_CONTAINS(test_run("t4 model vram gpt-oss-20b --format nf4").out, "It fits");
+    ASSERT_CONTAINS(test_run("t4 model vram gpt-oss-20b --format q4_k").err,
+                    "q4_k needs K to be a multiple of 256, not 2880");
+}
+
+TEST(a_model_in_f32_holds_twice_the_floats)
+{
+    const char *path =
+        file_with("c.json", "{\"torch_dtype\": \"float32\", \"vocab_size\": 128256, " LLAMA "}");
+    t4_vram_options options = {.weights = "u4"};
+    t4_vram_budget wide = budget_for(path, options), narrow = budget_of(options);
+    ck_assert_double_eq(wide.items[T4_VRAM_EMBEDDINGS], 2 * narrow.items[T4_VRAM_EMBEDDINGS]);
+    ck_assert_double_eq(wide.items[T4_VRAM_KV_CACHE], 2 * narrow.items[T4_VRAM_KV_CACHE]);
+    options.weights = NULL;
+    ck_assert_double_eq(budget_for(path, options).items[T4_VRAM_WEIGHTS],
+                        2 * budget_of(options).items[T4_VRAM_WEIGHTS]);
+    options.weights = "f16";
+    ck_assert_double_eq(budget_for(path, options).total, budget_of(options).total);
+}
+
+TEST(a_token_of_a_mixture_reads_only_its_experts_and_its_window)
+{
+    t4_error error;
+    t4_llm llm = model_named("gpt-oss-20b");
+    t4_profile profile;
+    t4_estimate step;
+    ASSERT_OK(t4_profile_load("t4", &profile, &error));
+    ASSERT_OK(t4_model_step(&profile, &llm, &(t4_llm_step){NULL, 1, 32768, false}, &step, &error));
+    double experts = 4 * 3 * 2880.0 * 2880 * 17 / 32, attention = 2 * 2880.0 * (2 * 4096 + 2 * 512);
+    double cache = 12 * (32768 + 128) * 2048.0, head = 2 * 201088 * 2880.0;
+    ck_assert_double_eq_tol(step.bytes / (24 * (experts + attention) + cache + head), 1, 0.02);
 }
 
 TEST(the_exact_items_are_exact)
