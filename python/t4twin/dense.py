@@ -32,10 +32,16 @@ def _without_adapter(module: Any) -> nn.Module:
     module, merges = copy.deepcopy(module), not module.disable_adapters
     if hasattr(module, unload):
         options = {"merge": merges, "safe_merge": True, "adapter_names": None}
-        for part in module.modules():
-            if isinstance(part, QuantExperts):
-                part.make_dense(False)
-        return getattr(module, unload)(**options)
+        experts = next(
+            (m for m in module.modules() if isinstance(m, QuantExperts)), None
+        )
+        if experts is None:
+            return getattr(module, unload)(**options)
+        # A block's experts are large, so they are merged on the host.
+        dtype = experts.down_proj.dtype
+        module.cpu().float()
+        experts.make_dense(False)
+        return getattr(module, unload)(**options).to(dtype)
     # In f32, so that the sum is rounded once.
     layer = module.get_base_layer()
     dtype = layer.weight.dtype
@@ -61,7 +67,8 @@ def _blocks(
         state[prefix + "weight"] = w.T if module.is_transposed else w
     elif isinstance(module, QuantExperts):
         nn.Module._save_to_state_dict(module, state, prefix, False)
-        state |= {prefix + n: w.dequantize() for n, w in module.stacks().items()}
+        for name, stack in module.stacks().items():
+            state[prefix + name] = torch.stack([w.dequantize().cpu() for w in stack])
     else:
         module._save_to_state_dict(state, prefix, False)
     state = {name: tensor.cpu() for name, tensor in state.items()}

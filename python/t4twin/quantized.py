@@ -126,6 +126,10 @@ class QuantizedWeight(Tensor):
             values = values.view(-1).view(self.dtype)
         return values.as_strided(self.shape, self.stride(), self.storage_offset())
 
+    def is_whole(self) -> bool:
+        """Whether it is all of what it is a view of, and that is still quantised."""
+        return layout_of(self) == "W"
+
     def dequantize(self) -> Tensor:
         return self._part_of(self.matrix.values())
 
@@ -174,8 +178,8 @@ class QuantizedWeight(Tensor):
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        is_whole = layout_of(value) == "W" and value.shape == self.shape
-        if is_whole and self.successor is None:
+        is_whole = type(value) is type(self) and value.is_whole()
+        if is_whole and value.shape == self.shape and self.successor is None:
             matrix = replace(value.matrix, layers=self.matrix.layers)
         else:
             dense = value.dequantize() if isinstance(value, QuantizedWeight) else value
@@ -358,9 +362,9 @@ def _copy(func: Any, target: Tensor, source: Tensor, *_: Any) -> Any:
 
 def _add(func: Any, weight: Tensor, change: Any, **options: Any) -> Any:
     """Rounds once. Added to a W that is already rounded to bf16, much of a small adapter would vanish."""
-    if layout_of(weight) != "W":
+    if not (isinstance(weight, QuantizedWeight) and weight.is_whole()):
         return None
-    wide = ops.dequant(weight.packed, weight.note, torch.float32)
+    wide = replace(weight.matrix, dtype=torch.float32).values()
     if func is aten.add.Tensor:
         return func(wide, change, **options).to(torch.result_type(weight, change))
     weight.matrix.make_dense(func(wide, change, **options).to(weight.dtype))

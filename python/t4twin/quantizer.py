@@ -147,7 +147,7 @@ class T4Quantizer(HfQuantizer):
     def __init__(self, quantization_config: T4Config, **kwargs: Any) -> None:
         super().__init__(quantization_config, **kwargs)
         self.device_map: Any = None
-        self.takes_attention = True
+        self.takes_attention = self.takes_experts = True
         self._forget()
 
     def _forget(self) -> None:
@@ -175,6 +175,7 @@ class T4Quantizer(HfQuantizer):
 
     def update_attn_implementation(self, config: Any) -> Any:
         self.takes_attention = config._attn_implementation is None
+        self.takes_experts = config._experts_implementation is None
         return config
 
     def _borrow(self, model: Any, setting: str, more: set[str]) -> None:
@@ -354,7 +355,7 @@ class T4Quantizer(HfQuantizer):
         # PEFT turns checkpointing on only for flags that it knows, and this one casts nothing.
         model.is_quantized = model.hqq_quantized = True
         for module in model.modules():
-            if isinstance(module, QuantExperts):
+            if isinstance(module, QuantExperts) and self.takes_experts:
                 module.config._experts_implementation = mixture.NAME
         return (
             fuse(model, self.takes_attention)

@@ -129,6 +129,11 @@ class StackedWeight(QuantizedWeight):
 
     matrix: Any
 
+    def is_whole(self) -> bool:
+        stack = self.matrix
+        is_same = self.shape == stack.shape and self.dtype == stack.dtype
+        return is_same and stack.note is not None and self.is_contiguous()
+
     def dequantize(self) -> Tensor:
         stack = self.matrix
         if stack.note is None or self.dtype != stack.dtype or not self.numel():
@@ -176,14 +181,7 @@ class StackedWeight(QuantizedWeight):
 
 
 def is_stacked(tensor: Any) -> bool:
-    """Whether it is all of a stack that is still quantised."""
-    return (
-        isinstance(tensor, StackedWeight)
-        and tensor.note is not None
-        and tensor.dtype == tensor.matrix.dtype
-        and tensor.is_contiguous()
-        and tensor.shape == tensor.matrix.shape
-    )
+    return isinstance(tensor, StackedWeight) and tensor.is_whole()
 
 
 def _empty(dtype: torch.dtype, **fields: Any) -> Stack:

@@ -4,6 +4,7 @@ import copy
 import pickle
 import re
 
+import accelerate
 import numpy as np
 import peft
 import pytest
@@ -199,9 +200,18 @@ def test_experts_are_never_left_dense_in_silence(tmp_path, recwarn):
         t4twin.quantize(other, "u8")
 
 
-def test_another_architecture_with_the_interface_works():
-    sizes = {"moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
-    plain = tiny("qwen2_moe", num_experts=6, hidden_act="gelu", **sizes)
+@pytest.mark.parametrize(
+    "family, changes",
+    [
+        ("qwen2_moe", {"num_experts": 6, "hidden_act": "gelu"}),
+        ("nemotron_h", {"layers_block_type": ["moe"], "use_cache": False}),
+    ],
+)
+def test_other_architectures_with_the_interface_work(family, changes):
+    """One has shared experts and another activation, and the other no gate."""
+    shared = ("shared_expert_intermediate_size", "moe_shared_expert_intermediate_size")
+    sizes = dict.fromkeys(("moe_intermediate_size", *shared), 32)
+    plain = tiny(family, **sizes | changes)
     model = t4twin.quantize(plain, "nf4")
     assert len(stacks_in(model)) == 2
     assert_follows(model, dense_copy(model))
@@ -284,14 +294,29 @@ def test_it_copies_casts_moves_and_loads_its_state(tmp_path, device):
         assert len(stacks_in(same)) == 2 and same_bits(
             logits_of(same), logits_of(model)
         )
-    same.set_experts_implementation("eager")
-    assert_follows(same, model, 0.01)
+    for parameter in same.parameters():
+        parameter.data = parameter.data.float()
+    same.save_pretrained(tmp_path)
+    eager = t4twin.from_pretrained(
+        tmp_path, device="cpu", experts_implementation="eager"
+    )
+    assert (
+        len(stacks_in(eager)) == 2 and eager.config._experts_implementation == "eager"
+    )
+    assert_follows(eager, same)
     with pytest.warns(UserWarning, match="becomes dense"):
         other.get_parameter(f"{EXPERTS}.down_proj").requires_grad_()
     with pytest.warns(UserWarning, match="partly dense"):
         assert gradients_of(other)[f"{EXPERTS}.down_proj"].any()
     other.save_pretrained(tmp_path)
     assert f"{EXPERTS}.down_proj" in load_file(tmp_path / "model.safetensors")
+
+
+def test_accelerate_dispatches_the_experts_packed():
+    model = model_of("mixtral", num_hidden_layers=2)
+    wanted = logits_of(model)
+    accelerate.dispatch_model(model, {"": "cpu"}, force_hooks=True)
+    assert len(stacks_in(model)) == 4 and same_bits(logits_of(model), wanted)
 
 
 def test_it_compiles_without_a_break():
