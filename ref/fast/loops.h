@@ -39,6 +39,8 @@ typedef struct t4_fast_loops {
     /* row = ((code ^ sign_bit) - zero) scale. Without zeros, the zero is sign_bit. */
     void (*scale_integers)(const t4_fast_codes *from, const uint8_t *zeros, int sign_bit,
                            float *row);
+    /* row = e4m3(code) scale */
+    void (*scale_e4m3)(const t4_fast_codes *from, float *row);
     /* row = table[code] scale */
     void (*scale_table)(const t4_fast_codes *from, const float table[16], float *row);
     /* Rounds row 2^-exponent to f16. Returns whether any but 0 was below f16's normal range. */

@@ -16,7 +16,7 @@ static bool is_whole_vectors(const t4_weights *weights)
            (weights->group_size % T4_FAST_LANES == 0 || weights->group_size >= weights->k);
 }
 
-static bool integer_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
+static bool grouped_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
                         float *row)
 {
     if (weights->group_index || !is_whole_vectors(weights))
@@ -25,7 +25,9 @@ static bool integer_row(const t4_fast_loops *loops, const t4_weights *weights, i
     int64_t first = n * t4_ceil_div(weights->k, weights->group_size);
     t4_fast_codes codes = {weights->codes + n * weights->k, weights->k,
                            t4_min(weights->group_size, weights->k), weights->scales + first};
-    if (format->codes == T4_CODES_ZEROED)
+    if (format->codes == T4_CODES_E4M3)
+        loops->scale_e4m3(&codes, row);
+    else if (format->codes == T4_CODES_ZEROED)
         loops->scale_integers(&codes, weights->zeros + first, 0, row);
     else
         loops->scale_integers(&codes, NULL, 1 << (format->bits - 1), row);
@@ -64,7 +66,8 @@ static bool vector_row(const t4_fast_loops *loops, const t4_weights *weights, in
     case T4_FORMAT_S4:
     case T4_FORMAT_U8:
     case T4_FORMAT_S8:
-        return integer_row(loops, weights, n, row);
+    case T4_FORMAT_FP8:
+        return grouped_row(loops, weights, n, row);
     case T4_FORMAT_NF4:
     case T4_FORMAT_FP4:
         return table_row(loops, weights, n, row);
