@@ -60,14 +60,14 @@ static void scaled(const group *at, float *v)
         v[code] = (float)(scale * at->levels[code]);
 }
 
-static float nvfp4_factor(const t4_weights *weights, int64_t n, double factor)
+float t4_ref_nvfp4_factor(const t4_weights *weights, int64_t n, double factor)
 {
     return (float)(weights->scales[2 * n] / weights->scales[2 * n + 1] * (0x1p7 * factor));
 }
 
 static void nvfp4(const group *at, float *v)
 {
-    double whole = nvfp4_factor(at->weights, at->n, at->factor);
+    double whole = t4_ref_nvfp4_factor(at->weights, at->n, at->factor);
     double high = half(whole), low = half(whole - high);
     double scale = 0x1p-7 * t4_ref_e4m3_scale(at->weights->scale_codes[at->index]);
     for (int code = 0; code < 16; code++) {
@@ -108,7 +108,8 @@ bool t4_ref_block_row_loses_bits(const t4_weights *weights, int64_t n, int expon
     const t4_meaning *format = &t4_formats[weights->format];
     double factor = ldexp(1, -exponent);
     if (format->scaling == T4_SCALING_E4M3)
-        return t4_ref_largest_scale(weights, n) != 0 && fabsf(nvfp4_factor(weights, n, factor)) < 8;
+        return t4_ref_largest_scale(weights, n) != 0 &&
+               fabsf(t4_ref_nvfp4_factor(weights, n, factor)) < 8;
     bool lost = false;
     int64_t block, end;
     for (t4_ref_row_groups(weights, n, &block, &end); block < end; block++) {

@@ -38,6 +38,9 @@ static inline bool t4_ref_takes_min_recipe(t4_format format)
 
 float t4_ref_min_ratio(float scale, float min);
 
+/* G, where `factor` is 2^-e. */
+float t4_ref_nvfp4_factor(const t4_weights *weights, int64_t n, double factor);
+
 /* Row n: K values that round to its V. */
 void t4_ref_block_row(const t4_weights *weights, int64_t n, int exponent, float *values);
 bool t4_ref_block_row_loses_bits(const t4_weights *weights, int64_t n, int exponent);

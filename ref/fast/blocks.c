@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "ref/blocks.h"
 #include "ref/fast/tiles.h"
 #include "ref/formats.h"
 
@@ -68,4 +69,27 @@ void t4_fast_block_row(const t4_fast_loops *loops, const t4_weights *weights, in
             add_mins(weights, &codes, group, row);
         row += codes.count;
     }
+}
+
+t4_ref_row t4_fast_nvfp4_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
+                             int exponent, float *values)
+{
+    int64_t size = weights->group_size;
+    float table[16], scales[GROUPS];
+    for (int code = 0; code < 16; code++)
+        table[code] = 0x1p-7f * t4_ref_table_value(weights->format, code);
+    for (int64_t k = 0; k < weights->k; k += GROUPS * size) {
+        int64_t first = n * weights->k + k;
+        t4_fast_codes codes = {weights->codes + first, t4_min(GROUPS * size, weights->k - k), size,
+                               scales};
+        const uint8_t *scale_codes = weights->scale_codes + first / size;
+        for (int64_t i = 0; i * size < codes.count; i++)
+            scales[i] = t4_ref_e4m3_scale(scale_codes[i]);
+        loops->scale_table(&codes, table, values + k);
+    }
+    float whole = t4_ref_nvfp4_factor(weights, n, ldexp(1, -exponent));
+    float high = t4_f16_to_f32(t4_f32_to_f16(whole));
+    loops->multiply_in_halves(values, weights->k, high, t4_f16_to_f32(t4_f32_to_f16(whole - high)));
+    return (t4_ref_row){exponent, t4_ref_bias(weights, n), .is_scaled = true,
+                        t4_ref_block_row_loses_bits(weights, n, exponent)};
 }

@@ -31,6 +31,10 @@ void t4_fast_block_row(const t4_fast_loops *loops, const t4_weights *weights, in
                        float *row);
 bool t4_fast_rounds_once(const t4_weights *weights, int64_t n, int exponent);
 
+/* t4_ref_read_block_row for NVFP4, whose V is never rounded just once. */
+t4_ref_row t4_fast_nvfp4_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
+                             int exponent, float *values);
+
 /* t4_ref_matmul_simt or t4_ref_matmul_mma, by the call's order; and t4_ref_multiply_by_mma. */
 bool t4_fast_matmul(const t4_ref_matmul_call *call, const t4_ref_columns *columns, uint32_t *flags);
 bool t4_fast_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix,

@@ -1,4 +1,6 @@
 /* The MMA path of ref/matmul.h. */
+#include <math.h>
+
 #include "base/parallel.h"
 #include "base/util.h"
 #include "ref/fast/tiles.h"
@@ -53,6 +55,8 @@ static t4_ref_row read_row(const job *j, int64_t n, float *values)
     if (!j->layer)
         return j->matrix->read_row(j->matrix->source, n, values);
     int exponent = t4_ref_row_exponent(j->layer, n);
+    if (j->layer->format == T4_FORMAT_NVFP4)
+        return t4_fast_nvfp4_row(j->loops, j->layer, n, exponent, values);
     if (t4_is_block_format(j->layer->format) && !t4_fast_rounds_once(j->layer, n, exponent))
         return t4_ref_read_block_row(j->layer, n, values);
     t4_fast_weight_row(j->loops, j->layer, n, values);
@@ -71,7 +75,8 @@ static bool fill_row(const job *j, space *s, int64_t n, int64_t i)
     int exponent = row.is_scaled ? 0 : row.exponent;
     if (j->loops->narrow(s->row, j->x.columns, exponent, s->tile.values + i * s->tile.width))
         for (int64_t column = 0; column < j->x.columns && !lost_bits; column++)
-            t4_ref_mma_weight(s->row[column], exponent, &lost_bits);
+            if (fabsf(s->row[column]) < t4_fast_power_of_two(exponent - 14))
+                t4_ref_mma_weight(s->row[column], exponent, &lost_bits);
     return lost_bits;
 }
 

@@ -191,6 +191,21 @@ TEST_EACH(rows_are_the_plain_ones, 0, T4_FORMAT_COUNT)
     }
 }
 
+TEST(nvfp4_s_operands_are_the_plain_ones)
+{
+    for (int seed = 0; seed < 12; seed++) {
+        t4_weights weights =
+            generated_layer((t4_layer_recipe){T4_FORMAT_NVFP4, 40, .k = 1100}, seed);
+        float *wanted = sample_memory(2 * weights.k, sizeof *wanted), *got = wanted + weights.k;
+        for (int64_t n = 0; n < weights.n; n++) {
+            int exponent = t4_ref_read_block_row(&weights, n, wanted).exponent;
+            choose(1 + (int)n % (t4_fast_count() - 1));
+            t4_fast_nvfp4_row(t4_fast_choose(), &weights, n, exponent, got);
+            ck_assert_mem_eq(got, wanted, (size_t)weights.k * sizeof *got);
+        }
+    }
+}
+
 TEST_EACH(a_step_of_attention_is_served_unless_a_value_is_not_finite, 0, 3)
 {
     enum {
