@@ -56,7 +56,8 @@ static shape draw_shape(t4_builder *builder)
     if (drawn.recipe.scattered)
         drawn.recipe.k = t4_round_up(drawn.recipe.k, 8) + 128;
     builder->values = round % 4 == 2 ? builder->values : T4_VALUES_NORMAL;
-    if (is_full && round % 16 == 9 && tile.m == tiles->m) /* more runs than a block takes at a time */
+    if (is_full && round % 16 == 9 &&
+        tile.m == tiles->m) /* more runs than a block takes at a time */
         drawn.recipe.k += 2048;
     if (is_full && round % 16 == 5) {
         drawn.m += (TALL_TILES - 1) * tile.m;

@@ -141,7 +141,7 @@ static const row rows[] = {
     {TOP, MODELOPT, HARMLESS, .keys = "exclude_modules group_size producer quant_library"},
     {GROUP, ANY, HARMLESS, .keys = "targets"},
     {WEIGHTS, ANY, HARMLESS, .keys = "dynamic scale_dtype zp_dtype"},
-    {TOP, T4TWIN, HARMLESS, .keys = "format group_size nested keep fused"},
+    {TOP, T4TWIN, HARMLESS, .keys = "format group_size nested keep fused activations"},
 
     /* How another runtime rounds activations and its KV cache. t4twin leaves them unrounded, which
      * is the function that the rounding approximates. */

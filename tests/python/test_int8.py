@@ -89,6 +89,7 @@ def test_a_captured_decode_follows_a_new_choice(device):
     assert same_bits(*steps)
 
 
+@pytest.mark.filterwarnings("error:.*quantisation key")
 def test_the_choice_is_loaded_saved_and_overridden(tmp_path):
     tiny_llama().save_pretrained(tmp_path / "plain")
     model = transformers.AutoModelForCausalLM.from_pretrained(
