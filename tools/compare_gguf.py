@@ -10,9 +10,11 @@ import json
 import math
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -54,35 +56,41 @@ def perplexity(
     return math.exp(torch.stack(losses).mean())
 
 
-def tokens_alike(model: Any, tokenizer: Any, path: Path, prompt: str) -> int:
-    """How many greedy tokens agree before the first that does not."""
-    options = (
-        "-p",
-        prompt,
-        "-n",
-        NEW_TOKENS,
-        "--temp",
-        0,
-        "-no-cnv",
-        "--no-display-prompt",
-    )
-    theirs = llama("llama-completion", path, *options).stdout
-    given = tokenizer(prompt, return_tensors="pt").to(model.device)
-    made = model.generate(**given, max_new_tokens=NEW_TOKENS, do_sample=False)
-    ours = made[0, given.input_ids.shape[1] :]
-    return sum(
-        theirs.startswith(tokenizer.decode(ours[: n + 1])) for n in range(len(ours))
-    )
+def greedy_tokens(path: Path, prompt: str) -> list[int]:
+    """The prompt's and the new ones. Its text would not give them back, but its session file has them."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = Path(folder, "session")
+        options = "-p", prompt, "-n", NEW_TOKENS + 1, "--temp", 0, "-no-cnv"
+        llama(
+            "llama-completion",
+            path,
+            *options,
+            "--prompt-cache",
+            session,
+            "--prompt-cache-all",
+        )
+        _, _, count, *tokens = np.fromfile(session, "<i4", CONTEXT).tolist()
+    return list(tokens[:count])
+
+
+@torch.no_grad()
+def shortfalls(model: Any, tokenizer: Any, path: Path, prompt: str) -> list[float]:
+    """For each of llama.cpp's greedy tokens, how far our logit for it lies below our largest."""
+    first = len(tokenizer(prompt).input_ids)
+    tokens = greedy_tokens(path, prompt)[: first + NEW_TOKENS]
+    logits = model(torch.tensor([tokens[:-1]], device=model.device)).logits[0].float()
+    pairs = zip(logits[first - 1 :], tokens[first:], strict=True)
+    return [float(row.max() - row[token]) for row, token in pairs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--text", type=Path, required=True)
-    parser.add_argument("--chunks", type=int, default=4)
+    parser.add_argument("--chunks", type=int, default=2)
     parser.add_argument("--dtype", default="auto")
     args = parser.parse_args()
-    print(f"file | perplexity: t4twin, llama.cpp | first tokens alike, of {NEW_TOKENS}")
+    print("file | perplexity: t4twin, llama.cpp | tokens alike | largest gap in logits")
     for path in args.models:
         model = t4twin.from_pretrained(path, dtype=args.dtype)
         tokenizer = transformers.AutoTokenizer.from_pretrained(
@@ -91,7 +99,8 @@ def main() -> None:
         ours = perplexity(model, tokenizer, path, args.text, args.chunks)
         done = llama("llama-perplexity", path, "-f", args.text, "--chunks", args.chunks)
         theirs = float(re.findall(r"PPL = ([\d.]+)", done.stdout + done.stderr)[-1])
-        alike = [tokens_alike(model, tokenizer, path, prompt) for prompt in PROMPTS]
+        gaps = [gap for p in PROMPTS for gap in shortfalls(model, tokenizer, path, p)]
+        alike = f"{gaps.count(0)} of {len(gaps)} | {max(gaps):.2f}"
         print(f"{path.name} | {ours:.3f}, {theirs:.3f} | {alike}", flush=True)
 
 
