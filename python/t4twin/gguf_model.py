@@ -93,6 +93,7 @@ class GgufCheckpoint:
     def complete(self, config: Any) -> None:
         """Whatever the config came from, the file says these."""
         config.tie_word_embeddings = HEAD not in self.tensors
+        config.vocab_size = self._shape(EMBEDDING)[0]
         # The file's activations are f32, and may need more than f16's range.
         config.dtype = config.dtype or torch.bfloat16
 

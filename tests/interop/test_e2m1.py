@@ -121,6 +121,21 @@ def test_an_inconsistent_layer_is_refused(tmp_path, format, changes, message):
     assert message in refusal.stderr
 
 
+def test_modelopt_mixes_in_fp8(tmp_path):
+    codes = every_scale("NVFP4")
+    describe_modelopt(
+        save_layer(tmp_path, {"weight": codes, "weight_scale": torch.tensor(0.3)}),
+        "MIXED_PRECISION",
+    )
+    assert_same_bits(dequant(tmp_path), codes.float() * torch.tensor(0.3))
+
+
+def test_a_converted_model_may_keep_modelopts_config(tmp_path):
+    compressed_llama(tmp_path, "MXFP4")
+    describe_modelopt(tmp_path, "NVFP4_AWQ")
+    assert t4("inspect", tmp_path).stderr == ""
+
+
 def gpt_oss(folder, **changes):
     parts = {
         "blocks": every_code(4, 32, 2, 16),
@@ -159,6 +174,15 @@ def test_gpt_oss_with_every_scale_code(tmp_path):
 def test_an_inconsistent_stack_is_refused(tmp_path, changes, message):
     gpt_oss(tmp_path, **changes)
     assert message in t4("inspect", tmp_path, status=2).stderr
+
+
+def test_a_stack_that_continues_in_another_shard_is_refused(tmp_path):
+    bias = gpt_oss(tmp_path)["bias"]
+    gpt_oss(tmp_path, bias=None)
+    first = (tmp_path / "model.safetensors").rename(tmp_path / "m-00001-of-00002.safetensors")
+    save_file({f"{STACK}_bias": bias}, tmp_path / "m-00002-of-00002.safetensors")
+    assert "down_proj_bias goes with" in t4("inspect", first, status=2).stderr
+    assert json.loads(t4("inspect", tmp_path, "--json").stdout)["layers"][0]["bias"]
 
 
 def compressed_llama(folder, preset):

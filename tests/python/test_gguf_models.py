@@ -290,11 +290,12 @@ def test_a_config_or_its_options_outrank_the_file(tmp_path):
         rope_parameters={"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
     )
     write(tmp_path / "m.gguf", plain, keys={"llama.rope.scaling.type": "unheard of"})
+    plain.config.vocab_size += 28  # the converter drops Gemma's padding rows
     assert (
         load(tmp_path / "m.gguf", config=plain.config).model.rotary_emb.rope_type
         == "dynamic"
     )
-    write(tmp_path / "m.gguf", plain)
+    write(tmp_path / "m.gguf", small())
     assert (
         load(tmp_path / "m.gguf", rms_norm_eps=0.5).model.norm.variance_epsilon == 0.5
     )
