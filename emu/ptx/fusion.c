@@ -148,10 +148,10 @@ static value folded(const fusing *f, const ptx_instr *in)
     if (in->kind == PTX_LOAD && (in->is.space == PTX_PARAM || in->is.space == PTX_CONST))
         return (value){.origin = in->operand[in->is.vector].bank == PTX_BANK_CONSTANTS ? PARAMETER
                                                                                        : VARYING};
-    if (!in->form || !(in->form->lane || in->kind == PTX_MOVE) || !t4_ptx_is_pure(in) ||
-        in->operand_count > 5 || in->operand[1].is_result)
+    bool is_real = ptx_is_float(in->is.type[0]) && in->form->lane && in->taint != PTX_TAINT_SELECT;
+    if (!(is_real || in->kind == PTX_MOVE) || in->operand[1].is_result)
         return (value){0};
-    uint64_t sources[4] = {0}, joined = 0;
+    uint64_t sources[PTX_MAX_OPERANDS] = {0}, joined = 0;
     for (uint32_t i = in->operand_count; --i;) {
         value source = value_of(f, &in->operand[i]);
         if (source.origin != CONSTANT)

@@ -92,32 +92,34 @@ void t4_sass_arithmetic(sass_lowering *l)
     }
 }
 
-static ptx_operand widened(sass_lowering *l, const sass_operand *o)
+static ptx_operand half_of(sass_lowering *l, const sass_operand *o)
 {
-    sass_operand half = *o;
     if (o->part == 1)
-        t4_sass_refuse(l, "an f32 source of HADD2.F32 is not emulated");
+        return t4_sass_real(l, o, PTX_F16X2);
+    sass_operand half = *o;
     half.part = o->part == 3;
-    ptx_operand source = t4_sass_real(l, &half, PTX_F16);
-    if (l->is[SASS_FTZ])
-        source = VALUE(PTX_B32, PTX("add.ftz.f16"), source, NUMBER(0x8000));
-    return source;
+    return t4_sass_real(l, &half, PTX_F16);
 }
 
-/* The sum of the lower halves, as an f32. With -0 for one of them it is a conversion. */
+/* Arithmetic on one half. It is rounded to f16 before it becomes an f32: ptxas reads such results
+ * back as halves, by operands that truncate. A sum with -0 is only a conversion. */
 void t4_sass_widen(sass_lowering *l)
 {
-    for (int i = 1; i < 3; i++) {
-        if (sass_is_idle(l->o + i) && l->o[i].negated) {
-            ptx_operand other = widened(l, l->o + 3 - i);
-            EMIT(PTX("cvt%s.f32.f16", saturation(l)), 1, RESULT(0), other);
-            return;
-        }
+    sass_opcode opcode = l->word->in.opcode;
+    ptx_operand half = {0};
+    for (int i = 1; i < 3 && opcode == SASS_HADD2_F32 && !l->is[SASS_FTZ] && !half.type; i++)
+        if (sass_is_idle(l->o + i) && l->o[i].negated)
+            half = half_of(l, l->o + 3 - i);
+    if (!half.type) {
+        ptx_operand operands[4] = {t4_sass_temporary(l, PTX_B32)};
+        int count = opcode == SASS_HFMA2_F32 ? 4 : 3;
+        for (int i = 1; i < count; i++)
+            operands[i] = half_of(l, l->o + i);
+        const char *name = count == 4 ? "fma" : opcode == SASS_HMUL2_F32 ? "mul" : "add";
+        half =
+            t4_sass_emit(l, PTX("%s.rn%s.f16", name, flushing(l)), 1, operands, count)->operand[0];
     }
-    ptx_operand a = widened(l, l->o + 1), b = widened(l, l->o + 2);
-    a = VALUE(PTX_B32, PTX("cvt.f32.f16"), a);
-    b = VALUE(PTX_B32, PTX("cvt.f32.f16"), b);
-    EMIT(PTX("add%s.f32", saturation(l)), 1, RESULT(0), a, b);
+    EMIT(PTX("cvt%s.f32.f16", saturation(l)), 1, RESULT(0), half);
 }
 
 void t4_sass_convert(sass_lowering *l)

@@ -108,6 +108,16 @@ static const char *draw_interruption(writer *w)
     return below(w, 8) ? "" : kinds[below(w, T4_COUNT(kinds))];
 }
 
+/* A half may go out as an f32. */
+static const char *draw_store(writer *w, int number)
+{
+    const char *name = name_of(w, number);
+    int at = 8 * (w->part * STEPS + number - INPUTS);
+    if (w->type != types + 2 || below(w, 2))
+        return test_format("st.global.%s [d0+%d], %s;", w->type->holder, at, name);
+    return test_format("cvt.f32.f16 r2, %s; st.global.b32 [d0+%d], r2;", name, at);
+}
+
 static const char *draw_part(writer *w)
 {
     const char *text = test_format(".reg .%s v%d_<%d>;", w->type->holder, w->part, INPUTS + STEPS);
@@ -121,8 +131,7 @@ static const char *draw_part(writer *w)
         text = test_format("%s\n%s %s", text, draw_interruption(w), draw_step(w));
     for (int i = INPUTS; i < w->count; i++)
         if (!w->is_read[i] || !below(w, 8))
-            text = test_format("%s\nst.global.%s [d0+%d], %s;", text, w->type->holder,
-                               8 * (w->part * STEPS + i - INPUTS), name_of(w, i));
+            text = test_format("%s\n%s", text, draw_store(w, i));
     return text;
 }
 
