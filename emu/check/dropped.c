@@ -106,6 +106,23 @@ static void wait_for_part(const emu_access *access, uint32_t first, uint32_t siz
     }
 }
 
+/* Waiting is slow, and vain for a buffer that the launch only reads. So a buffer counts its waits
+ * until it is written, and has only about those of the blocks that start together. */
+bool t4_dropped_can_wait(const emu_access *access)
+{
+    const emu_warp *warp = access->warp;
+    const emu_launch *launch = warp->launch;
+    if (!launch->checks_races || access->in->unused_bytes)
+        return launch->checks_races;
+    if (warp->dropped.full_since > warp->block->order.common.synced)
+        return false;
+    emu_allocation *allocation = access->allocation;
+    if (!allocation || allocation->waits < 0)
+        return true;
+    uint32_t most = 2 * MOST_LOADS * launch->warps * warp->worker->resident_count;
+    return allocation->waits < (int)most && ++allocation->waits != 0;
+}
+
 void t4_dropped_wait(const emu_access *access)
 {
     wait_for_part(access, 0, access->size);

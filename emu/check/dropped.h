@@ -8,8 +8,11 @@
 #ifndef T4_EMU_CHECK_DROPPED_H
 #define T4_EMU_CHECK_DROPPED_H
 
+#include <limits.h>
+
 #include "emu/check/shadow.h"
 
+bool t4_dropped_can_wait(const emu_access *access);
 void t4_dropped_wait(const emu_access *access);
 
 /* Before each instruction, while any check waits. `lanes` are those that its guard lets run. */
@@ -22,10 +25,10 @@ void t4_dropped_shuffle(emu_warp *warp, const ptx_instr *in, uint32_t lanes,
 /* All the checks of one step in shared or global memory. */
 static inline void emu_check_access(emu_access *access)
 {
-    const emu_warp *warp = access->warp;
-    bool waits =
-        access->in->droppable && warp->launch->checks_races &&
-        (warp->dropped.full_since <= warp->block->order.common.synced || access->in->unused_bytes);
+    emu_allocation *allocation = access->allocation;
+    if (allocation && access->kind & EMU_WRITES && allocation->waits >= 0)
+        allocation->waits = INT_MIN;
+    bool waits = access->in->droppable && t4_dropped_can_wait(access);
     t4_shadow_check(access, !waits);
     if (waits)
         t4_dropped_wait(access);

@@ -6,6 +6,7 @@
 #ifndef T4_EMU_CORE_MEMORY_H
 #define T4_EMU_CORE_MEMORY_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -39,6 +40,7 @@ typedef struct emu_allocation {
     char label[96];
     struct emu_shadow *shadow;   /* during a checked launch */
     struct emu_traffic *traffic; /* during a counted launch */
+    atomic_int waits;            /* during a checked launch; see emu/check/dropped.c */
     void *marks;                 /* during an observed launch */
 } emu_allocation;
 

@@ -208,6 +208,7 @@ static t4_status run(t4_emu *emu, emu_launch *launch, t4_error *error)
         t4_shadow_free(allocation->shadow);
         allocation->shadow = NULL;
         allocation->traffic = NULL;
+        allocation->waits = 0;
     }
     t4_arena_release(&launch->order.arena);
     return status;
