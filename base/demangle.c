@@ -28,7 +28,11 @@ static char *demangled(const char *name)
     if (strncmp(name, "_Z", 2) != 0)
         return NULL;
     pthread_once(&once, find_demangler);
-    return cxa_demangle ? cxa_demangle(name, NULL, NULL, &status) : NULL;
+    char *plain = cxa_demangle ? cxa_demangle(name, NULL, NULL, &status) : NULL;
+    /* numba gives each kernel a long ABI tag. */
+    for (char *tag = plain, *end; tag && (tag = strstr(tag, "[abi:")) && (end = strchr(tag, ']'));)
+        memmove(tag, end + 1, strlen(end));
+    return plain;
 }
 
 /* Only a template's name has its result, and every kernel's is the same. */

@@ -86,6 +86,7 @@ TEST(names_are_shown_and_typed_as_in_the_source)
     const char *name = "_ZN2ns5scaleILi64EN2ns3TagEEEvPf";
     ck_assert_str_eq(T4_SHOWN(name), "ns::scale<64, ns::Tag>(float*)");
     ck_assert_str_eq(T4_SHOWN("_ZZ4foldPiE4part"), "fold(int*)::part");
+    ck_assert_str_eq(T4_SHOWN("_ZN4main1kB2v1B3xyzEi"), "main::k(int)");
     ck_assert_str_eq(T4_SHOWN("_Z"), "_Z");
     ck_assert_str_eq(T4_SHOWN("f"), "f");
     ck_assert_str_eq(t4_demangle((char[10]){0}, 10, name), "ns::sc...");
