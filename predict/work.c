@@ -110,7 +110,7 @@ static t4_status grouped_matmul(const request *r)
 {
     int64_t choices = 4 * r->m, used = t4_min(choices, 32), rows = t4_ceil_div(choices, used);
     int64_t group = rows <= t4_joined_tiling.block_m ? 1 : t4_min(rows, t4_grouped_tiling.block_m);
-    T4_TRY(packed_product(r, group, used * r->n, r->k, "forward"));
+    T4_TRY(packed_product(r, group, used * r->n, r->k, false));
     t4_work *work = r->work;
     double staged = r->m > 1 ? 2.0 * (double)(choices * r->k) : 0;
     work->read_bytes += 2.0 * (double)((r->m - group) * r->k + used * r->n) + staged;
