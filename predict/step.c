@@ -4,6 +4,7 @@
 
 #include "base/environment.h"
 #include "lib/check.h"
+#include "lib/matmul/int8.h"
 #include "lib/op.h"
 #include "predict/attention.h"
 #include "t4twin/matmul.h"
@@ -31,6 +32,11 @@ static t4_status add_call(const t4_machine *machine, t4_model_call call, double 
     T4_TRY(t4_work_of(machine, &call, &work, error));
     add(to, t4_time_work(machine, &work), times);
     return T4_OK;
+}
+
+static int64_t tokens_of(const t4_llm_step *step)
+{
+    return step->batch * (step->prefill ? step->context : 1);
 }
 
 /* The keys that a query of the last position sees. */
@@ -86,12 +92,19 @@ static t4_model_call our_product(const char *format, int64_t m, int64_t n, int64
                : (t4_model_call){"dense_matmul", "forward_f16", m, n, k};
 }
 
+static t4_model_call projection(const t4_llm_step *step, const char *format, int64_t m, int64_t n,
+                                int64_t k)
+{
+    return step->int8_activations ? (t4_model_call){"matmul_int8", format, m, n, k}
+                                  : our_product(format, m, n, k);
+}
+
 /* Attention and the small kernels are as llama.cpp's. */
 static t4_status add_other_step(const t4_machine *machine, const t4_llm *llm,
                                 const t4_llm_step *step, const formats *held, tally *all,
                                 t4_error *error)
 {
-    int64_t tokens = step->batch * (step->prefill ? step->context : 1);
+    int64_t tokens = tokens_of(step);
     const double *c = machine->constants;
     double layers = (double)llm->layers, used = experts_used(llm, tokens);
     int64_t expert_tokens = llround((double)(tokens * llm->active_experts) / used);
@@ -142,16 +155,17 @@ static t4_status add_our_attention(const t4_machine *machine, const t4_llm *llm,
                                    const t4_llm_step *step, const char *format, tally *all,
                                    t4_error *error)
 {
-    int64_t tokens = step->batch * (step->prefill ? step->context : 1);
+    int64_t tokens = tokens_of(step);
     int64_t h = llm->hidden, q = llm->heads * llm->head_dim, kv = llm->kv_heads * llm->head_dim;
-    double joined = tokens <= T4_JOINED_MAX_M && t4_weights_are_quantised(format);
+    double joined =
+        tokens <= T4_JOINED_MAX_M && t4_weights_are_quantised(format) && !step->int8_activations;
     const launches list[] = {
         {{"rmsnorm", NULL, tokens, 0, h}, 1},
         {{"joined_matmul", format, tokens, q + 2 * kv, h}, joined},
-        {our_product(format, tokens, q, h), 1 - joined},
-        {our_product(format, tokens, kv, h), 2 * (1 - joined)},
+        {projection(step, format, tokens, q, h), 1 - joined},
+        {projection(step, format, tokens, kv, h), 2 * (1 - joined)},
         {{"rope", NULL, tokens, llm->heads, llm->head_dim}, 1},
-        {our_product(format, tokens, h, q), 1},
+        {projection(step, format, tokens, h, q), 1},
         {pass_over(tokens * h), 1}, /* the residual */
     };
     for (int slides = 0; slides <= (llm->sliding_layers > 0); slides++) {
@@ -167,20 +181,21 @@ static t4_status add_our_attention(const t4_machine *machine, const t4_llm *llm,
     return add_layers(machine, llm, list, T4_COUNT(list), all, error);
 }
 
-static t4_status add_our_mlp(const t4_machine *machine, const t4_llm *llm, int64_t tokens,
+static t4_status add_our_mlp(const t4_machine *machine, const t4_llm *llm, const t4_llm_step *step,
                              const char *format, tally *all, t4_error *error)
 {
-    int64_t h = llm->hidden;
-    double few = tokens <= T4_JOINED_MAX_M;
+    int64_t tokens = tokens_of(step), h = llm->hidden;
+    double few = tokens <= T4_JOINED_MAX_M && !step->int8_activations;
     double paired = few * (t4_op_format(&t4_op_norm_gate_up, format) >= 0);
     const launches list[] = {
         {{"rmsnorm", NULL, tokens, 0, h}, 1 - paired},
         {{"norm_gate_up", format, tokens, llm->ffn, h}, paired},
         {{"joined_matmul", format, tokens, 2 * llm->ffn, h}, few - paired},
-        {{"matmul", format, tokens, llm->ffn, h}, 2 * (1 - few)},
+        {projection(step, format, tokens, llm->ffn, h), 2 * (1 - few)},
         {{"swiglu", NULL, tokens, 0, llm->ffn}, 1 - paired},
-        {{"matmul", format, tokens, h, llm->ffn}, 1},
-        {pass_over(tokens * h), tokens > 1}, /* one row's residual rides in the bias */
+        {projection(step, format, tokens, h, llm->ffn), 1},
+        {pass_over(tokens * h),
+         tokens > 1 || step->int8_activations}, /* one row's residual rides in the bias */
     };
     return add_layers(machine, llm, list, T4_COUNT(list), all, error);
 }
@@ -213,10 +228,10 @@ static t4_status add_our_experts(const t4_machine *machine, const t4_llm *llm, i
 static t4_status add_our_step(const t4_machine *machine, const t4_llm *llm, const t4_llm_step *step,
                               const formats *held, tally *all, t4_error *error)
 {
-    int64_t tokens = step->batch * (step->prefill ? step->context : 1), h = llm->hidden;
+    int64_t tokens = tokens_of(step), h = llm->hidden;
     T4_TRY(add_our_attention(machine, llm, step, held->attention, all, error));
-    T4_TRY((llm->experts > 1 ? add_our_experts : add_our_mlp)(machine, llm, tokens, held->mlp, all,
-                                                              error));
+    T4_TRY(llm->experts > 1 ? add_our_experts(machine, llm, tokens, held->mlp, all, error)
+                            : add_our_mlp(machine, llm, step, held->mlp, all, error));
     T4_TRY(add_call(machine, (t4_model_call){"rmsnorm", NULL, tokens, 0, h}, 1, all, error));
     return add_call(machine, our_product(held->head, step->batch, llm->vocab, h), 1, all, error);
 }
@@ -237,7 +252,7 @@ t4_status t4_time_step(const t4_machine *machine, const t4_llm *llm, const t4_ll
     T4_TRY(t4_llm_check(llm, error));
     T4_TRY(t4_check_range("the batch", step->batch, 1, T4_MODEL_MAX_SIZE, error));
     T4_TRY(t4_check_range("the context", step->context, 1, T4_MODEL_MAX_SIZE, error));
-    int64_t tokens = step->batch * (step->prefill ? step->context : 1);
+    int64_t tokens = tokens_of(step);
     T4_TRY(t4_check_range("the tokens of a step", tokens, 1, T4_MODEL_MAX_SIZE, error));
     if (llm->is_irregular)
         return T4_BAD_INPUT(error,
@@ -250,6 +265,11 @@ t4_status t4_time_step(const t4_machine *machine, const t4_llm *llm, const t4_ll
     bool is_ours = !llm->is_foreign && llm->gated && llm->head_dim <= 256 &&
                    llm->heads % llm->kv_heads == 0 && llm->heads <= 1024 &&
                    t4_weights_are_quantised(held.mlp);
+    if (step->int8_activations)
+        T4_TRY(t4_int8_check_format(held.mlp, error));
+    if (step->int8_activations && (!is_ours || llm->experts > 1))
+        return T4_BAD_INPUT(
+            error, "int8 activations need a model that runs on our kernels, without experts");
     T4_TRY((is_ours ? add_our_step : add_other_step)(machine, llm, step, &held, &all, error));
     *estimate = all.sum;
     estimate->sm_mhz /= estimate->us;

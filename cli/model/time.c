@@ -1,9 +1,10 @@
 #include <inttypes.h>
 
 #include "cli/model/model.h"
+#include "t4twin/matmul.h"
 
 typedef struct request {
-    const char *op, *format, *m, *n, *k, *batch, *context, *device;
+    const char *op, *format, *m, *n, *k, *batch, *context, *activations, *device;
     bool json;
 } request;
 
@@ -58,10 +59,14 @@ static t4_status time_model(const request *r, const char *model, const t4_profil
                             t4_error *error)
 {
     t4_llm llm;
-    t4_llm_step step = {r->format, 1, 512, false};
+    t4_llm_step step = {r->format, .batch = 1, .context = 512};
+    t4_activations activations = T4_ACTIVATIONS_EXACT;
     t4_estimate decode, prefill;
     T4_TRY(cli_model_size("--batch", r->batch, &step.batch, error));
     T4_TRY(cli_model_size("--context", r->context, &step.context, error));
+    if (r->activations)
+        T4_TRY(t4_activations_parse(r->activations, &activations, error));
+    step.int8_activations = activations == T4_ACTIVATIONS_INT8;
     T4_TRY(t4_llm_load(model, &llm, error));
     T4_TRY(t4_model_step(profile, &llm, &step, &decode, error));
     step.prefill = true;
@@ -92,10 +97,10 @@ static t4_status time_model(const request *r, const char *model, const t4_profil
 static t4_status run(const request *r, const char *model, t4_error *error)
 {
     t4_profile profile;
-    if (!model == !r->op || (model ? r->m || r->n || r->k : r->batch || r->context))
-        return T4_BAD_INPUT(
-            error,
-            "give either a MODEL, with --batch and --context, or --op with --m, --n and --k");
+    if (!model == !r->op ||
+        (model ? r->m || r->n || r->k : r->batch || r->context || r->activations))
+        return T4_BAD_INPUT(error, "give either a MODEL, with --batch, --context and "
+                                   "--activations, or --op with --m, --n and --k");
     T4_TRY(t4_profile_load(r->device, &profile, error));
     return model ? time_model(r, model, &profile, error) : time_op(r, &profile, error);
 }
@@ -111,6 +116,7 @@ int cli_model_time(int argc, char **argv)
         {"--k", "K", "inputs", .value = &r.k},
         {"--batch", "N", "a model's sequences (default 1)", .value = &r.batch},
         {"--context", "N", "tokens in each (default 512)", .value = &r.context},
+        {"--activations", "exact|int8", "a model's (default exact)", .value = &r.activations},
         CLI_DEVICE_OPTION(&r.device),
         CLI_JSON_OPTION(&r.json)};
     cli_parse(

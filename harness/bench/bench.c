@@ -6,6 +6,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/util.h"
+#include "lib/matmul/int8.h"
 
 static t4_status acquire(t4_bench *bench, t4_error *error)
 {
@@ -161,7 +162,7 @@ t4_status t4_bench_run(t4_device *device, const t4_bench_options *options, t4_er
         strcmp(options->op, t4_op_matmul_int8.name) != 0)
         return T4_BAD_INPUT(error, "int8 activations are the matmul's, not %s's", options->op);
     if (options->activations && options->format)
-        T4_TRY(t4_op_check_choice(t4_op_matmul_int8.name, options->format, error));
+        T4_TRY(t4_int8_check_format(options->format, error));
     t4_bench bench;
     T4_TRY(t4_bench_open(device, options, &bench, error));
     t4_status status = T4_OK;

@@ -172,6 +172,7 @@ typedef struct t4_llm_step {
     const char *weights;
     int64_t batch, context;
     bool prefill;
+    bool int8_activations; /* in the projections of our kernels; refused for those that have none */
 } t4_llm_step;
 
 T4_API t4_status t4_model_step(const t4_profile *profile, const t4_llm *llm,

@@ -28,12 +28,18 @@ t4_status t4_activations_parse(const char *name, t4_activations *activations, t4
     return T4_OK;
 }
 
+t4_status t4_int8_check_format(const char *name, t4_error *error)
+{
+    if (t4_op_format(&t4_op_matmul_int8, name) < 0)
+        return T4_BAD_INPUT(error, "int8 activations need u4, s4 or s8 weights, and these are %s",
+                            name);
+    return T4_OK;
+}
+
 /* Smaller groups would fill only part of each run, and so be slower than the exact path. */
 t4_status t4_int8_check_weights(t4_format format, int64_t k, int64_t group_size, t4_error *error)
 {
-    if (t4_op_format(&t4_op_matmul_int8, t4_format_name(format)) < 0)
-        return T4_BAD_INPUT(error, "int8 activations need u4, s4 or s8 weights, and these are %s",
-                            t4_format_name(format));
+    T4_TRY(t4_int8_check_format(t4_format_name(format), error));
     if (group_size < t4_min(k, T4_RUN_COLUMNS))
         return T4_BAD_INPUT(error,
                             "int8 activations need groups of 128 weights or more, or one a row, "

@@ -10,6 +10,9 @@ static inline const t4_op *t4_matmul_op(const t4_matmul_options *options)
     return options->activations == T4_ACTIVATIONS_INT8 ? &t4_op_matmul_int8 : &t4_op_matmul;
 }
 
+/* t4_int8_check_weights, for a format's name. */
+t4_status t4_int8_check_format(const char *name, t4_error *error);
+
 /* Loads the path's kernels, if it takes such a layer. */
 t4_status t4_int8_preload(t4_device *device, t4_format format, const t4_packing *packing,
                           t4_error *error);

@@ -175,3 +175,21 @@ TEST_EACH(others_are_refused_by_name, 0, 2 * T4_COUNT(refusals))
     ck_assert_int_eq(t4_matmul_host(layer, &options, x, y, NULL, &error), T4_ERR_INPUT);
     ASSERT_CONTAINS(error.message, refusals[_i / 2].cause);
 }
+
+TEST(a_models_prefill_is_modelled_with_them)
+{
+    t4_error error;
+    t4_profile t4;
+    t4_llm llm;
+    t4_estimate exact, int8;
+    t4_llm_step step = {"u4", 1, 512, .prefill = true};
+    ASSERT_OK(t4_profile_load("t4", &t4, &error));
+    ASSERT_OK(t4_llm_load("llama-3-8b", &llm, &error));
+    ASSERT_OK(t4_model_step(&t4, &llm, &step, &exact, &error));
+    step.int8_activations = true;
+    ASSERT_OK(t4_model_step(&t4, &llm, &step, &int8, &error));
+    ck_assert_double_eq(int8.flops, exact.flops);
+    ck_assert_double_lt(int8.us, exact.us);
+    step.weights = "nf4";
+    ck_assert_int_eq(t4_model_step(&t4, &llm, &step, &int8, &error), T4_ERR_INPUT);
+}

@@ -111,7 +111,7 @@ TEST(an_unknown_architecture_is_counted_from_its_tensors)
     t4_llm llm;
     t4_profile card;
     t4_estimate estimate;
-    const t4_llm_step step = {NULL, 1, 1, false};
+    const t4_llm_step step = {NULL, 1, 1, .prefill = false};
     sample model = llama_tensors();
     sample_set(&model, "model.layers.0.attn.bias", "F32", 64, 64, NULL);
     sample_write(&model, "model.safetensors");

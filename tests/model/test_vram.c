@@ -170,7 +170,8 @@ TEST(a_token_of_a_mixture_reads_only_its_experts_and_its_window)
     t4_profile profile;
     t4_estimate step;
     ASSERT_OK(t4_profile_load("t4", &profile, &error));
-    ASSERT_OK(t4_model_step(&profile, &llm, &(t4_llm_step){NULL, 1, 32768, false}, &step, &error));
+    ASSERT_OK(t4_model_step(&profile, &llm, &(t4_llm_step){NULL, 1, 32768, .prefill = false}, &step,
+                            &error));
     double experts = 4 * 3 * 2880.0 * 2880 * 17 / 32, attention = 2 * 2880.0 * (2 * 4096 + 2 * 512);
     double cache = 12 * (32768 + 128) * 2048.0, head = 2 * 201088 * 2880.0;
     ck_assert_double_eq_tol(step.bytes / (24 * (experts + attention) + cache + head), 1, 0.02);
@@ -240,7 +241,8 @@ TEST(our_own_decode_reads_each_weight_and_each_key_once)
     t4_estimate step;
     ASSERT_OK(t4_llm_load("llama-3-8b", &llm, &error));
     ASSERT_OK(t4_profile_load("t4", &profile, &error));
-    ASSERT_OK(t4_model_step(&profile, &llm, &(t4_llm_step){"u4", 1, 4096, false}, &step, &error));
+    ASSERT_OK(t4_model_step(&profile, &llm, &(t4_llm_step){"u4", 1, 4096, .prefill = false}, &step,
+                            &error));
     t4_vram_budget held = budget_of((t4_vram_options){.weights = "u4", .context = 4096});
     double bytes = held.items[T4_VRAM_WEIGHTS] + held.items[T4_VRAM_EMBEDDINGS] / 2 +
                    held.items[T4_VRAM_KV_CACHE];
