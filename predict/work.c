@@ -53,8 +53,11 @@ void t4_name_tiling(t4_work *work, t4_format format, bool backward, const t4_til
 
 static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t k, bool backward)
 {
-    t4_format format;
-    T4_TRY(t4_format_parse(r->format, &format, r->error));
+    t4_format format = T4_FORMAT_S4;
+    bool is_q4_0 = strcmp(r->format, T4_Q4_0) == 0;
+    if (!is_q4_0)
+        T4_TRY(t4_format_parse(r->format, &format, r->error));
+    double weight_bytes = is_q4_0 ? 0.5 + 2.0 / T4_Q4_0_GROUP : t4_packed_bytes_a_weight(format);
     t4_target target = {r->machine->profile->arch, .sms = r->machine->profile->sms};
     int64_t steps = 2 * t4_ceil_div(k, 2 * T4_STEP_COLUMNS);
     t4_packing packing = {
@@ -68,7 +71,7 @@ static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t 
     double partial_bytes = grid.splits > 1 ? 4.0 * (double)(grid.splits * m * n) : 0;
     if (grid.share_steps) /* about a tile for each block */
         partial_bytes += 4.0 * (double)(grid.blocks * t4_min(m, grid.tile_rows) * grid.threads);
-    *r->work = (t4_work){weights * t4_packed_bytes_a_weight(format) + 2.0 * (double)(m * k),
+    *r->work = (t4_work){weights * weight_bytes + 2.0 * (double)(m * k),
                          2.0 * (double)(m * n) + partial_bytes,
                          2 * weights * (double)m,
                          2 * decoded * rows,
@@ -435,6 +438,8 @@ static t4_status choose_format(const t4_op *op, const t4_model_call *call, const
         return T4_OK;
     if (op->formats && op != &t4_op_sgemm) {
         *format = call->format ? call->format : op->formats[0];
+        if (op == &t4_op_matmul && strcmp(*format, T4_Q4_0) == 0)
+            return T4_OK;
         return t4_op_check_choice(op->name, *format, error);
     }
     const char *only = op == &t4_op_sgemm || op == &t4_op_saxpy ? "f32" : "f16";

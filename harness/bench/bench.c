@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "lib/matmul/int8.h"
+#include "lib/matmul/pack.h"
 
 static t4_status acquire(t4_bench *bench, t4_error *error)
 {
@@ -144,10 +145,18 @@ void t4_bench_report_variant(t4_bench *bench, t4_bench_result result, const char
     t4_bench_report(bench, &result);
 }
 
+static bool asks_for_q4_0(const t4_bench_options *options)
+{
+    return options->format && strcmp(options->format, T4_Q4_0) == 0 &&
+           (!options->op || strcmp(options->op, t4_op_matmul.name) == 0);
+}
+
 static bool is_chosen(const t4_bench_options *options, const t4_op *op)
 {
     if (!options->op && options->activations && op != &t4_op_matmul)
         return false;
+    if (asks_for_q4_0(options))
+        return op == &t4_op_matmul;
     if (options->sustain_seconds > 0 && op != &t4_op_matmul)
         return false;
     return (!options->op || strcmp(options->op, op->name) == 0) &&
@@ -157,7 +166,7 @@ static bool is_chosen(const t4_bench_options *options, const t4_op *op)
 t4_status t4_bench_run(t4_device *device, const t4_bench_options *options, t4_error *error)
 {
     T4_DEFAULT_ENVIRONMENT();
-    T4_TRY(t4_op_check_choice(options->op, options->format, error));
+    T4_TRY(t4_op_check_choice(options->op, asks_for_q4_0(options) ? NULL : options->format, error));
     if (options->activations && options->op && strcmp(options->op, t4_op_matmul.name) != 0 &&
         strcmp(options->op, t4_op_matmul_int8.name) != 0)
         return T4_BAD_INPUT(error, "int8 activations are the matmul's, not %s's", options->op);

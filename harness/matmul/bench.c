@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "harness/matmul/bench_layer.h"
 #include "harness/matmul/layer_case.h"
+#include "lib/matmul/pack.h"
 #include "ref/dequant.h"
 
 static const int64_t layers[][2] = {{14336, 4096}, {4096, 14336}, {28672, 8192}, {4096, 4096}};
@@ -201,16 +202,16 @@ static t4_status time_dequant(cell *at, t4_error *error)
     return T4_OK;
 }
 
-static t4_status time_layer(t4_bench *bench, t4_format format, int64_t n, int64_t k, bool is_matmul,
+static t4_status time_layer(t4_bench *bench, t4_layer_recipe recipe, bool is_matmul,
                             t4_error *error)
 {
     int64_t rows = bench->options->m ? bench->options->m : batches[T4_COUNT(batches) - 1];
     cell at = {.bench = bench};
-    t4_status status =
-        t4_bench_layer_create(bench, format, n, k, is_matmul ? rows : 0, &at.layer, error);
+    t4_status status = t4_bench_layer_create(bench, recipe, is_matmul ? rows : 0, &at.layer, error);
     if (status == T4_OK)
-        status = t4_copies_create(
-            bench, NULL, (size_t)(n * at.layer.own.weights.k) * sizeof(uint16_t), &at.dense, error);
+        status = t4_copies_create(bench, NULL,
+                                  (size_t)(recipe.n * at.layer.own.weights.k) * sizeof(uint16_t),
+                                  &at.dense, error);
     if (status == T4_OK)
         status = is_matmul ? time_matmul(&at, error) : time_dequant(&at, error);
     t4_copies_free(&at.dense);
@@ -218,25 +219,38 @@ static t4_status time_layer(t4_bench *bench, t4_format format, int64_t n, int64_
     return status;
 }
 
-/* Formats beyond the targets' four, and dequant, take the first layer alone unless asked for. */
+static t4_status time_format(t4_bench *bench, t4_layer_recipe recipe, bool is_matmul,
+                             t4_error *error)
+{
+    const t4_bench_options *options = bench->options;
+    t4_format format = recipe.format;
+    /* All but the commonest formats, and dequant, take the first layer alone unless asked for. */
+    bool is_common = format == T4_FORMAT_U4 || format == T4_FORMAT_FP8 || format == T4_FORMAT_NF4 ||
+                     format == T4_FORMAT_U3 || format == T4_FORMAT_Q4_K || recipe.group_size;
+    bool all = !options->n && !options->k && options->sustain_seconds <= 0 &&
+               (options->format || (is_common && is_matmul));
+    for (size_t i = 0; i < (all ? T4_COUNT(layers) : 1); i++) {
+        recipe.n = options->n ? options->n : layers[i][0];
+        recipe.k = options->k ? options->k : layers[i][1];
+        T4_TRY(time_layer(bench, recipe, is_matmul, error));
+    }
+    return T4_OK;
+}
+
 static t4_status time_layers(t4_bench *bench, bool is_matmul, t4_error *error)
 {
     const t4_bench_options *options = bench->options;
-    bool sustained = options->sustain_seconds > 0;
+    bool only_u4 = options->sustain_seconds > 0 && !options->format;
     for (t4_format format = 0; (int)format < T4_FORMAT_COUNT; format++) {
-        if (!t4_bench_wants(bench, t4_format_name(format)) ||
-            (sustained && !options->format && format != T4_FORMAT_U4) ||
+        if (!t4_bench_wants(bench, t4_format_name(format)) || (only_u4 && format != T4_FORMAT_U4) ||
             (options->activations && t4_op_format(&t4_op_matmul_int8, t4_format_name(format)) < 0))
             continue;
-        bool has_targets = format == T4_FORMAT_U4 || format == T4_FORMAT_FP8 ||
-                           format == T4_FORMAT_NF4 || format == T4_FORMAT_U3;
-        bool all = !options->n && !options->k && !sustained &&
-                   (options->format || (has_targets && is_matmul));
-        for (size_t i = 0; i < (all ? T4_COUNT(layers) : 1); i++)
-            T4_TRY(time_layer(bench, format, options->n ? options->n : layers[i][0],
-                              options->k ? options->k : layers[i][1], is_matmul, error));
+        T4_TRY(time_format(bench, (t4_layer_recipe){.format = format}, is_matmul, error));
     }
-    return T4_OK;
+    if (!is_matmul || !t4_bench_wants(bench, T4_Q4_0) || only_u4 || options->activations)
+        return T4_OK;
+    return time_format(bench, (t4_layer_recipe){T4_FORMAT_S4, .group_size = T4_Q4_0_GROUP}, true,
+                       error);
 }
 
 t4_status t4_bench_matmul(t4_bench *bench, t4_error *error)

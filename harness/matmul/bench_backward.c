@@ -83,7 +83,7 @@ static t4_status time_layer(t4_bench *bench, t4_format format, int64_t n, int64_
     int64_t chosen = bench->options->m, rows = chosen ? chosen : batches[T4_COUNT(batches) - 1];
     T4_SCOPED(t4_bench_layer_destroy) t4_bench_layer layer = {0};
     T4_SCOPED(t4_copies_free) t4_copies dx = {0};
-    T4_TRY(t4_bench_layer_create(bench, format, n, k, rows, &layer, error));
+    T4_TRY(t4_bench_layer_create(bench, (t4_layer_recipe){format, n, .k = k}, rows, &layer, error));
     T4_TRY(t4_bench_layer_set_x(bench, &layer, T4_F16, error));
     T4_TRY(t4_copies_create(bench, NULL, (size_t)(2 * rows * layer.own.weights.k), &dx, error));
     for (size_t i = 0; i < (chosen ? 1 : T4_COUNT(batches)); i++)

@@ -6,15 +6,15 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/util.h"
-#include "harness/matmul/generate.h"
 #include "lib/matmul/int8.h"
+#include "lib/matmul/pack.h"
 #include "lib/weights.h"
 
-t4_status t4_bench_layer_create(t4_bench *bench, t4_format format, int64_t n, int64_t k,
-                                int64_t rows, t4_bench_layer *layer, t4_error *error)
+t4_status t4_bench_layer_create(t4_bench *bench, t4_layer_recipe recipe, int64_t rows,
+                                t4_bench_layer *layer, t4_error *error)
 {
     *layer = (t4_bench_layer){.rows = rows};
-    t4_layer_recipe recipe = {format, n, k, .typical = true};
+    recipe.typical = true;
     T4_TRY(t4_generate_weights(&recipe, &(t4_draws){0}, &layer->owner, &layer->own.weights, error));
     uint8_t *bytes;
     t4_status status = t4_pack_layer(&layer->own, &bytes, error);
@@ -27,7 +27,8 @@ t4_status t4_bench_layer_create(t4_bench *bench, t4_format format, int64_t n, in
     if (!layer->host_x)
         return T4_NO_MEMORY(error, "a benchmark's activations");
     T4_TRY(t4_device_alloc(bench->device, x_bytes, &layer->x, error));
-    return t4_device_alloc(bench->device, (size_t)(rows * n) * sizeof(uint16_t), &layer->y, error);
+    return t4_device_alloc(bench->device, (size_t)(rows * recipe.n) * sizeof(uint16_t), &layer->y,
+                           error);
 }
 
 void t4_bench_layer_destroy(t4_bench_layer *layer)
@@ -67,8 +68,9 @@ t4_bench_result t4_bench_layer_result(const t4_bench_layer *layer, const t4_op *
     double m = (double)options->m, n = packing->layout.n, k = packing->layout.k;
     double activations = m * k * (double)t4_dtype_size(options->x_dtype) +
                          m * n * (double)t4_dtype_size(options->y_dtype);
+    bool is_q4_0 = w->format == T4_FORMAT_S4 && w->group_size == T4_Q4_0_GROUP;
     return (t4_bench_result){op->name,
-                             t4_format_name(w->format),
+                             is_q4_0 ? T4_Q4_0 : t4_format_name(w->format),
                              options->m,
                              w->n,
                              w->k,

@@ -3,6 +3,7 @@
 #define T4_HARNESS_MATMUL_BENCH_LAYER_H
 
 #include "harness/bench/bench.h"
+#include "harness/matmul/generate.h"
 #include "harness/matmul/layer_case.h"
 
 typedef struct t4_bench_layer {
@@ -15,8 +16,8 @@ typedef struct t4_bench_layer {
 } t4_bench_layer;
 
 /* Destroy the layer whether or not this succeeds; zeros may be destroyed too. */
-t4_status t4_bench_layer_create(t4_bench *bench, t4_format format, int64_t n, int64_t k,
-                                int64_t rows, t4_bench_layer *layer, t4_error *error);
+t4_status t4_bench_layer_create(t4_bench *bench, t4_layer_recipe recipe, int64_t rows,
+                                t4_bench_layer *layer, t4_error *error);
 void t4_bench_layer_destroy(t4_bench_layer *layer);
 
 t4_status t4_bench_layer_set_x(t4_bench *bench, t4_bench_layer *layer, t4_dtype dtype,

@@ -60,8 +60,9 @@ static t4_status calibrate_class(t4_bench *bench, int weights, int waves, t4_dis
     t4_bench_layer ends[2] = {0};
     t4_status status = T4_OK;
     for (int end = 0; end < 2 && status == T4_OK; end++)
-        status = t4_bench_layer_create(bench, format, T4_TILE_ROWS * tiles[end], K, T4_MAX_SIMT_M,
-                                       &ends[end], error);
+        status = t4_bench_layer_create(bench,
+                                       (t4_layer_recipe){format, T4_TILE_ROWS * tiles[end], .k = K},
+                                       T4_MAX_SIMT_M, &ends[end], error);
     for (int dtype = 0; dtype < T4_X_DTYPES && status == T4_OK; dtype++)
         status = find_limit(bench, ends, (t4_dtype)dtype, &table->simt_up_to[weights][dtype][waves],
                             error);

@@ -33,6 +33,13 @@ const t4_decoder *t4_decoder_named(const char *module);
 /* The packed size of a weight, with its share of the scales, in groups of the usual size. */
 double t4_packed_bytes_a_weight(t4_format format);
 
+/* GGUF's Q4_0 is s4 in smaller groups. The matmul is benchmarked and modelled under this name too.
+ */
+#define T4_Q4_0 "q4_0"
+enum {
+    T4_Q4_0_GROUP = 32
+};
+
 /* Chooses a decoder and packs for it. `*bytes` is for the caller to free. If `bytes` is NULL, no
  * code is packed: that gives the decoder and the layout, but not whether weights lose bits. */
 t4_status t4_pack(const t4_weights *weights, t4_packing *packing, uint8_t **bytes, t4_error *error);
