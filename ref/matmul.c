@@ -76,9 +76,9 @@ t4_matmul_order t4_ref_matmul_order(t4_path path, bool batch_invariant, int64_t 
         /* Two small blocks an SM hide each other's splits. */
         k_slices = narrow >= 32 && narrow <= 64 ? 2 : 4;
         splits = splits_for(512 / k_slices, narrow, steps);
-    } else if (m <= 64) {
+    } else if (m <= 64 || (m <= 128 && wide * splits_for(128, wide, steps) <= 64)) {
         k_slices = 2;
-        splits = splits_for(128, narrow, steps);
+        splits = splits_for(128, t4_ceil_div(m, 64) * narrow, steps);
     } else if (wide < 64) {
         splits = splits_for(128, wide, steps);
     }

@@ -204,7 +204,7 @@ def splits_of(path: str, m: int, steps: int) -> list[list[range]]:
         )
     else:
         k_slices, splits = (
-            4 if m <= 16 else 2 if m <= 64 else 1,
+            4 if m <= 16 else 2 if m <= 128 else 1,
             max(1, min(steps // 16, 8)),
         )
     length = 2 * -(-steps // (2 * k_slices * splits))

@@ -20,7 +20,7 @@ static const struct regime {
     const char *kernel;
     int64_t low, high, tall;
 } regimes[T4_BACKWARD_REGIMES] = {{"backward_batch_64", 1, 64, 530},
-                                  {"backward_prefill", 65, 256, 1160}};
+                                  {"backward_prefill", 129, 256, 1160}};
 
 static t4_values draw_freely(const t4_case_request *request, t4_layer_recipe *recipe)
 {

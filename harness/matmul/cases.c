@@ -29,7 +29,7 @@ static const struct regime {
     {T4_PATH_MMA, "matmul_decode_16", 9, 16, 16},
     {T4_PATH_MMA, "matmul_batch_48", 17, 48, 400},
     {T4_PATH_MMA, "matmul_batch_64", 33, 64, 450},
-    {T4_PATH_MMA, "matmul_prefill", 65, 256, 1160},
+    {T4_PATH_MMA, "matmul_prefill", 129, 256, 1160},
     {T4_PATH_MMA, "matmul_wide_64", 33, 128, 530},
     {T4_PATH_AUTO, NULL, 0, 70, 600},
 };
