@@ -61,7 +61,8 @@ static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t 
     t4_target target = {r->machine->profile->arch, .sms = r->machine->profile->sms};
     int64_t steps = 2 * t4_ceil_div(k, 2 * T4_STEP_COLUMNS);
     t4_packing packing = {
-        .layout = {.tiles = (unsigned)t4_ceil_div(n, T4_TILE_ROWS), .steps = (unsigned)steps}};
+        .layout = {.tiles = (unsigned)t4_ceil_div(n, T4_TILE_ROWS), .steps = (unsigned)steps},
+        .scales_sums = t4_formats[format].flat};
     t4_matmul_options options = {.m = m, .path = T4_PATH_MMA};
     t4_layer_shape shape = {format, n, .steps = steps};
     t4_matmul_grid grid = backward ? t4_backward_grid_of(&shape, &packing.layout, &options, &target)

@@ -67,7 +67,7 @@ static float flush_subnormal(float value)
 }
 
 /* A GPU's flushing multiply rounds as if exponents had no floor, and then looks at the result. */
-static float multiply_flushing(float a, float b)
+float t4_ref_multiply_flushing(float a, float b)
 {
     double product = (double)a * flush_subnormal(b);
     bool tiny = fabs(product) < FLT_MIN * (1 - 0x1p-25);
@@ -82,7 +82,7 @@ static void flat_row(const t4_weights *weights, int64_t n, float *row)
         int64_t end = t4_min(weights->k, (block + 1) * weights->group_size - first);
         float absmax = t4_ref_scale(weights, block);
         for (; k < end; k++)
-            row[k] = multiply_flushing(
+            row[k] = t4_ref_multiply_flushing(
                 t4_ref_table_value(weights->format, weights->codes[first + k]), absmax);
     }
 }
@@ -160,8 +160,8 @@ static void grouped_row(const t4_weights *weights, int64_t n, float *row)
     X(U8,   "u8",   ZEROED, 8, 8,  GROUPED)                                                        \
     X(S8,   "s8",   SIGNED, 8, 8,  GROUPED)                                                        \
     X(FP8,  "fp8",  E4M3,   8, 9,  GROUPED, .finest = 9)                                           \
-    X(NF4,  "nf4",  TABLE,  4, 1,  BITSANDBYTES, .table = nf4)                                     \
-    X(FP4,  "fp4",  TABLE,  4, 1,  BITSANDBYTES, .table = fp4)                                     \
+    X(NF4,  "nf4",  TABLE,  4, 1,  BITSANDBYTES, .table = nf4, .unit = 0.53f)                      \
+    X(FP4,  "fp4",  TABLE,  4, 1,  BITSANDBYTES, .table = fp4, .unit = 2.0f / 3)                   \
     X(Q4_K, "q4_k", OFFSET, 4, 14, K_QUANT(32, 6), MINS, .mins = true)                             \
     X(Q6_K, "q6_k", OFFSET, 6, 12, K_QUANT(16, 8), SCALED, .offset = 32)                           \
     X(Q4_1, "q4_1", OFFSET, 4, 14, BLOCKS(32), MINS, .mins = true)                                 \

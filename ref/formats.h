@@ -33,6 +33,7 @@ typedef struct t4_meaning {
     int offset;
     t4_scaling scaling;
     const uint32_t *table; /* 16 f32 */
+    float unit;            /* of which they are all nearly f16 multiples */
     int range;             /* no weight is larger than 2^range times the largest scale of its row */
     int finest;            /* none but 0 is smaller than 2^-finest times its own scale */
     int least_exponent;    /* of the matmul contract's e */
@@ -62,6 +63,9 @@ int t4_ref_sub_scale(const t4_weights *weights, int64_t sub_group);
 
 /* NVFP4's: E4M3, but with 480 in place of NaN. */
 float t4_ref_e4m3_scale(uint8_t code);
+
+/* a * b, with a subnormal b or result flushed to zero as a GPU does it. */
+float t4_ref_multiply_flushing(float a, float b);
 
 /* A group's scale, counting through the whole layer. A nested one is worked out. */
 float t4_ref_scale(const t4_weights *weights, int64_t group);

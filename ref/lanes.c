@@ -83,9 +83,20 @@ static uint32_t decode_fp8(uint32_t word, int pair)
     return t4_lop3(word << 7, BOTH(0x3f80), word << 1 & BOTH(0x8000), AND_OR);
 }
 
-uint32_t t4_ref_decode_pair(t4_format format, const uint32_t *words, int row, int pair,
-                            uint8_t zero)
+static uint32_t look_up(const uint32_t planes[8], uint32_t word, int pair)
 {
+    uint32_t codes = word >> 16 * (pair / 2), bytes[2];
+    for (int i = 0; i < 2; i++, planes += 4)
+        bytes[i] =
+            t4_prmt(planes[0], planes[1], codes) ^ t4_prmt(planes[2], planes[3], codes ^ 0x8888);
+    return t4_prmt(bytes[0], bytes[1], pair % 2 ? 0x7362 : 0x5140);
+}
+
+uint32_t t4_ref_decode_pair(t4_format format, const uint32_t *words, int row, int pair,
+                            uint8_t zero, const uint32_t planes[8])
+{
+    if (t4_formats[format].codes == T4_CODES_TABLE)
+        return look_up(planes, words[row], pair);
     if (t4_formats[format].codes == T4_CODES_E4M3)
         return decode_fp8(words[2 * row + pair / 2], pair);
     if (t4_formats[format].codes == T4_CODES_E2M1)
@@ -122,11 +133,11 @@ static float code_value(t4_format format, uint16_t decoded)
         return 0x1p14f * value;
     if (t4_formats[format].codes == T4_CODES_E4M3)
         return fabsf(256 * value) == 480 ? NAN : 256 * value;
-    return t4_formats[format].table ? t4_ref_table_value(format, (int)value) : value;
+    return value;
 }
 
 void t4_ref_decode_step(t4_format format, const uint32_t *step, const uint8_t zeros[32],
-                        float values[32][64])
+                        const uint32_t planes[8], float values[32][64])
 {
     int bits = t4_formats[format].bits;
     for (int lane = 0; lane < 32; lane++)
@@ -136,7 +147,7 @@ void t4_ref_decode_step(t4_format format, const uint32_t *step, const uint8_t ze
             /* Two A fragments of two registers each: the lane's four rows. */
             for (int row = 0; row < 4; row++) {
                 uint32_t pair = t4_ref_decode_pair(format, words, row, instruction % 4,
-                                                   zeros[lane / 4 * 4 + row]);
+                                                   zeros[lane / 4 * 4 + row], planes);
                 for (int half = 0; half < 2; half++) {
                     t4_place a = t4_m16n8k8_a_place(lane, 2 * (row % 2) + half);
                     int output = 4 * (a.row % 8) + row / 2 * 2 + a.row / 8;

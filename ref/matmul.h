@@ -25,6 +25,12 @@
  * A step is eight m16n8k8 instructions in the architecture's arithmetic. Instruction j holds
  * columns 16 t + 2 j and 16 t + 2 j + 1, for t = 0 to 3. y = fma(RN(total 2^e), 2^d, bias).
  *
+ * Scaled sums. With several slices, NF4 and FP4 have no V if their blocks are whole steps and end
+ * with their rows. The operand is the table's value over its unit (ref/formats.c), rounded to
+ * nearest f16. A step's instructions start at +0, and chain = fma(their sum, S, chain), where S =
+ * RN(absmax unit 2^-e) with subnormals flushed. A weight may have lost bits if its absmax is normal
+ * and S is below 2^-24.
+ *
  * Both. A bias is widened exactly to f32; a missing or -0 one is +0. y is rounded once to its type,
  * and a NaN is stored as 7fff or 7fffffff. The flags are those of t4twin/flags.h; an operand has
  * lost bits if its last plane left a remainder, or if V is inexact and W 2^-e is below f16's normal
@@ -73,6 +79,13 @@ int t4_ref_row_exponent(const t4_weights *weights, int64_t n);
 /* The contract's V. Sets *lost_bits if that is so. */
 uint16_t t4_ref_mma_weight(float weight, int exponent, bool *lost_bits);
 
+/* Whether the MMA path scales this layer's sums, given several slices; its operand; and S, which
+ * may set *lost_bits. */
+bool t4_ref_scales_sums(const t4_weights *weights);
+float t4_ref_unscaled_value(t4_format format, int code);
+float t4_ref_sum_scale(const t4_weights *weights, int64_t n, int64_t step, int exponent,
+                       bool *lost_bits);
+
 /* ORs the flags that arose into *flags. */
 t4_status t4_ref_matmul(const t4_ref_matmul_call *call, uint32_t *flags, t4_error *error);
 
@@ -98,6 +111,7 @@ typedef struct t4_ref_matrix {
     const t4_ref_columns *columns;
     const void *source;
     t4_ref_row (*read_row)(const void *source, int64_t n, float *values);
+    bool scales_sums; /* then the source is a t4_weights, and the values are unscaled */
 } t4_ref_matrix;
 
 bool t4_ref_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix,

@@ -1,5 +1,6 @@
 /* The twin of the MMA path. The contract is in matmul.h. It works on 16 outputs and 8 rows of x
  * at a time, only because the vectorised instruction in ref/isa is that size. */
+#include <float.h>
 #include <stdlib.h>
 
 #include "base/parallel.h"
@@ -50,6 +51,36 @@ uint16_t t4_ref_mma_weight(float weight, int exponent, bool *lost_bits)
     return rounded;
 }
 
+bool t4_ref_scales_sums(const t4_weights *weights)
+{
+    return t4_formats[weights->format].flat && weights->group_size % 64 == 0 &&
+           weights->k % weights->group_size == 0;
+}
+
+float t4_ref_unscaled_value(t4_format format, int code)
+{
+    return t4_f16_to_f32(
+        t4_f64_to_f16((double)t4_ref_table_value(format, code) / t4_formats[format].unit));
+}
+
+float t4_ref_sum_scale(const t4_weights *weights, int64_t n, int64_t step, int exponent,
+                       bool *lost_bits)
+{
+    if (64 * step >= weights->k)
+        return 0;
+    float absmax = t4_ref_scale(weights, (n * weights->k + 64 * step) / weights->group_size);
+    float scale = t4_ref_multiply_flushing(
+        t4_formats[weights->format].unit * power_of_two(-exponent), absmax);
+    if (fabsf(absmax) >= FLT_MIN && fabsf(scale) < 0x1p-24f)
+        *lost_bits = true;
+    return scale;
+}
+
+typedef struct operand {
+    uint16_t *values;
+    float *scales; /* [steps][16 outputs]: the contract's S; or NULL */
+} operand;
+
 typedef struct activations {
     int planes;
     int64_t block_size; /* of 8 rows in one plane */
@@ -95,15 +126,26 @@ static uint32_t cut_row(const t4_ref_matmul_call *call, const t4_ref_matrix *mat
     return flags;
 }
 
-static void add_chain(const t4_ref_matmul_call *call, const uint16_t *v, const activations *x,
+static void add_step(t4_arch arch, const operand *v, const uint16_t *b, int64_t step,
+                     uint32_t chain[SUMS])
+{
+    uint32_t own[SUMS] = {0};
+    for (int64_t j = 8 * step; j < 8 * step + 8; j++)
+        t4_mma_m16n8k8_f32(arch, v->values + j * OUTPUTS * 8, b + j * ROWS * 8,
+                           v->scales ? own : chain);
+    for (int i = 0; v->scales && i < SUMS; i++)
+        chain[i] = t4_f32_bits(fmaf(t4_f32_from_bits(own[i]), v->scales[step * OUTPUTS + i / ROWS],
+                                    t4_f32_from_bits(chain[i])));
+}
+
+static void add_chain(const t4_ref_matmul_call *call, const operand *v, const activations *x,
                       int64_t block, int64_t first_step, int64_t end_step, float total[SUMS])
 {
     uint32_t sums[SUMS] = {0};
     for (int plane = x->planes - 1; plane >= 0; plane--) {
         const uint16_t *b = x->values + (block * x->planes + plane) * x->block_size;
         for (int64_t step = first_step; step < end_step; step++)
-            for (int64_t j = 8 * step; j < 8 * step + 8; j++)
-                t4_mma_m16n8k8_f32(call->arch, v + j * OUTPUTS * 8, b + j * ROWS * 8, sums);
+            add_step(call->arch, v, b, step, sums);
         for (int i = 0; plane > 0 && i < SUMS; i++)
             sums[i] = t4_f32_bits(t4_f32_from_bits(sums[i]) * 0x1p-11f);
     }
@@ -111,7 +153,7 @@ static void add_chain(const t4_ref_matmul_call *call, const uint16_t *v, const a
         total[i] += t4_f32_from_bits(sums[i]);
 }
 
-static void add_splits(const t4_ref_matmul_call *call, int64_t steps, const uint16_t *v,
+static void add_splits(const t4_ref_matmul_call *call, int64_t steps, const operand *v,
                        const activations *x, int64_t block, float total[SUMS])
 {
     int64_t length = call->order.chain_steps;
@@ -126,7 +168,7 @@ static void add_splits(const t4_ref_matmul_call *call, int64_t steps, const uint
 
 /* Outputs `first` to `first` + 15 of every row. `w` and `v` are work space. */
 static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_matrix *matrix,
-                               const activations *x, int64_t first, float *w, uint16_t *v)
+                               const activations *x, int64_t first, float *w, const operand *v)
 {
     const t4_ref_columns *columns = matrix->columns;
     int64_t count = t4_min(OUTPUTS, matrix->n - first);
@@ -137,9 +179,12 @@ static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_matr
         lost_bits |= rows[i].lost_bits;
         for (int64_t column = 0; column < 64 * columns->steps; column++)
             if (columns->inputs[column] >= 0)
-                v[operand_index(column, i, OUTPUTS)] =
+                v->values[operand_index(column, i, OUTPUTS)] =
                     t4_ref_mma_weight(w[columns->inputs[column]],
                                       rows[i].is_scaled ? 0 : rows[i].exponent, &lost_bits);
+        for (int64_t step = 0; v->scales && step < columns->steps; step++)
+            v->scales[step * OUTPUTS + i] =
+                t4_ref_sum_scale(matrix->source, first + i, step, rows[i].exponent, &lost_bits);
     }
     uint32_t flags = lost_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0;
     for (int64_t top = 0; top < call->m; top += ROWS) {
@@ -170,16 +215,19 @@ bool t4_ref_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix 
     {
         bool shared_ready = x.values && x.exponents;
         float *w = malloc((size_t)matrix->k * sizeof *w);
-        uint16_t *v = calloc((size_t)(64 * columns->steps * OUTPUTS), sizeof *v);
-        failed = !shared_ready || !w || !v;
+        size_t steps = (size_t)columns->steps;
+        operand v = {calloc(64 * steps * OUTPUTS, sizeof *v.values),
+                     matrix->scales_sums ? calloc(steps * OUTPUTS, sizeof *v.scales) : NULL};
+        failed = !shared_ready || !w || !v.values || (matrix->scales_sums && !v.scales);
 #pragma omp for
         for (int64_t m = 0; m < call->m; m++)
             raised |= shared_ready ? cut_row(call, matrix, m, &x) : 0;
 #pragma omp for
         for (int64_t first = 0; first < matrix->n; first += OUTPUTS)
-            raised |= failed ? 0 : output_columns(call, matrix, &x, first, w, v);
+            raised |= failed ? 0 : output_columns(call, matrix, &x, first, w, &v);
         free(w);
-        free(v);
+        free(v.values);
+        free(v.scales);
     }
     free(x.values);
     free(x.exponents);
@@ -203,10 +251,24 @@ static t4_ref_row read_layer_row(const void *source, int64_t n, float *values)
     return (t4_ref_row){t4_ref_row_exponent(source, n), .bias = t4_ref_bias(source, n)};
 }
 
+static t4_ref_row read_unscaled_row(const void *source, int64_t n, float *values)
+{
+    const t4_weights *weights = source;
+    for (int64_t k = 0; k < weights->k; k++)
+        values[k] = t4_ref_unscaled_value(weights->format, weights->codes[n * weights->k + k]);
+    return (t4_ref_row){t4_ref_row_exponent(source, n), t4_ref_bias(source, n), .is_scaled = true};
+}
+
 bool t4_ref_matmul_mma(const t4_ref_matmul_call *call, const t4_ref_columns *columns,
                        uint32_t *flags)
 {
-    t4_ref_matrix matrix = {call->weights->n, call->weights->k, columns, call->weights,
-                            read_layer_row};
+    const t4_weights *weights = call->weights;
+    bool scales_sums = call->order.k_slices > 1 && t4_ref_scales_sums(weights);
+    t4_ref_matrix matrix = {weights->n,
+                            weights->k,
+                            columns,
+                            weights,
+                            .read_row = scales_sums ? read_unscaled_row : read_layer_row,
+                            .scales_sums = scales_sums};
     return t4_ref_multiply_by_mma(call, &matrix, flags);
 }

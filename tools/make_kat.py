@@ -26,6 +26,7 @@ TABLES = {
     name: [int(word, 16) for word in text.split()]
     for name, text in [("nf4", NF4), ("fp4", FP4)]
 }
+UNITS = {"nf4": Fraction("0.53"), "fp4": Fraction(2, 3)}
 TWO = Fraction(2)
 
 
@@ -229,21 +230,22 @@ def simt_chain(w: Sequence[Fraction], x: Sequence[Fraction], chain: range) -> Fr
 
 
 def mma_chain(
-    arch: str, v: Sequence[Fraction], planes: list[list[Fraction]], chain: range
+    arch: str,
+    v: Sequence[Fraction],
+    planes: list[list[Fraction]],
+    chain: range,
+    scales: Sequence[Fraction] = (),
 ) -> Fraction:
+    """`scales` has one for each step, where the sums are scaled."""
     total = Fraction(0)
     for plane in reversed(planes):
         total /= 2**11
-        for first in (64 * step + 2 * j for step in chain for j in range(8)):
-            total = mma(
-                arch,
-                [
-                    (v[k], plane[k])
-                    for t in range(4)
-                    for k in (first + 16 * t, first + 16 * t + 1)
-                ],
-                total,
-            )
+        for step in chain:
+            c = Fraction(0) if scales else total
+            for first in range(64 * step, 64 * step + 16, 2):
+                columns = (first + 16 * t + i for t in range(4) for i in range(2))
+                c = mma(arch, [(v[k], plane[k]) for k in columns], c)
+            total = F32.nearest(c * scales[step] + total) if scales else c
     return total
 
 
@@ -264,6 +266,12 @@ def output(
         0 if x_dtype == "f16" else binade(max(map(abs, x))) - 14,
     )
     v = [layer.operand(n * layer.k + k, e) for k in range(layer.k)]
+    scales: list[Fraction] = []
+    if layer.format in TABLES:
+        unit, row = F32.nearest(UNITS[layer.format]), range(n * layer.k, (n + 1) * layer.k)
+        table = [F16.nearest(F32.value(bits) / unit) for bits in TABLES[layer.format]]
+        v = [table[layer.codes[i]] for i in row]
+        scales = [F32.nearest(layer.scales[i // 64] * unit / TWO**e) for i in row[::64]]
     rest, planes = [value / TWO**d for value in x], []
     for _ in range(3 if x_dtype == "f32" else 1):
         planes.append([F16.truncated(value) for value in rest])
@@ -271,7 +279,7 @@ def output(
             (value - part) * 2**11 for value, part in zip(rest, planes[-1], strict=True)
         ]
     return in_order(
-        in_order(mma_chain(arch, v, planes, chain) for chain in split)
+        in_order(mma_chain(arch, v, planes, chain, scales) for chain in split)
         for split in splits
     ) * TWO ** (e + d)
 

@@ -211,7 +211,7 @@ t4_matmul_grid t4_choose_grid(const t4_grid_request *request)
                 break;
             continue;
         }
-        if (request->scales_sums && (k_slices > 1) != (tiling->in_turn || tiling->k_slices > 1))
+        if (request->scales_sums && (k_slices > 1) != (tiling->block_m <= 64))
             continue;
         if (tiling->in_turn || k_slices <= tiling->k_slices)
             try_tiling(request, tiling, k_slices, &best);

@@ -11,6 +11,9 @@ template <class Shape>
 struct MmaSums {
     static constexpr int FRAGMENTS = Shape::BLOCK_M / 8, PUT_OFF = Shape::PUT_OFF / 8;
     static constexpr bool HANDS_OVER = true;
+    /* The tallest tile has no registers for a step's own sums. It takes the orders of one slice. */
+    template <class Format>
+    static constexpr bool SCALES = Format::SCALES_SUMS &&Shape::BLOCK_M <= 64;
     /* [a lane's outputs 0-1 or 2-3][fragment of x][m16n8k8's c] */
     float sums[2][FRAGMENTS][4] = {};
     /* What run_shared_chain puts off: a step's second vec8, by its last fragments. */
@@ -69,17 +72,62 @@ struct MmaSums {
     {
     }
 
+    /* A step's own sums are held for two fragments at a time: four chains hide mma's latency. */
+    template <int Fragments, class Format, class X>
+    DEVICE void multiply_and_scale(const WeightTile<Format, true> &tile, const Format &format,
+                                   const Step<Format> &step, const X &x, int set, int slot)
+    {
+        constexpr int together = Fragments < 2 ? 1 : 2;
+        Words<4> a[2][T4_LANE_ROWS];
+        float scales[T4_LANE_ROWS];
+        UNROLL
+        for (int i = 0; i < 2 * T4_LANE_ROWS; i++)
+            a[i / 4][i % 4] = format.unscaled(step, i / 4, i % 4);
+        UNROLL
+        for (int row = 0; row < T4_LANE_ROWS; row++)
+            scales[row] = format.sum_scale(step, row, tile.factor(step, row));
+        UNROLL
+        for (int first = 0; first < Fragments; first += together) {
+            float own[2 * together][4] = {};
+            UNROLL
+            for (int half = 0; half < 2; half++) {
+                Words<4> b[together];
+                UNROLL
+                for (int i = 0; i < together; i++)
+                    b[i] = x.fragment(set, slot, half, first + i);
+                UNROLL
+                for (int pair = 0; pair < 4; pair++) {
+                    UNROLL
+                    for (int i = 0; i < 2 * together; i++)
+                        mma_m16n8k8(own[i], a[half][i % 2 * 2][pair], a[half][i % 2 * 2 + 1][pair],
+                                    b[i / 2][pair]);
+                }
+            }
+            UNROLL
+            for (int i = 0; i < 8 * together; i++) {
+                float &sum = sums[i / 4 % 2][first + i / 8][i % 4];
+                sum = fused(own[i / 4][i % 4], scales[i / 2 % 4], sum);
+            }
+        }
+    }
+
     template <int Round, int Fragments = FRAGMENTS, class Format, class X>
     DEVICE void multiply_steps(const WeightTile<Format, true> &tile, const Format &format,
                                const Step<Format> (&steps)[Round], const X &x, int set)
     {
-        UNROLL
-        for (int vec8 = 0; vec8 < 2 * Round; vec8++) {
-            Words<4> a[T4_LANE_ROWS];
+        if constexpr (SCALES<Format>) {
             UNROLL
-            for (int row = 0; row < T4_LANE_ROWS; row++)
-                a[row] = tile.row_f16(format, steps[vec8 / 2], vec8 % 2, row);
-            multiply_vec8<Fragments>(a, x, set, vec8 / 2, vec8 % 2);
+            for (int slot = 0; slot < Round; slot++)
+                multiply_and_scale<Fragments>(tile, format, steps[slot], x, set, slot);
+        } else {
+            UNROLL
+            for (int vec8 = 0; vec8 < 2 * Round; vec8++) {
+                Words<4> a[T4_LANE_ROWS];
+                UNROLL
+                for (int row = 0; row < T4_LANE_ROWS; row++)
+                    a[row] = tile.row_f16(format, steps[vec8 / 2], vec8 % 2, row);
+                multiply_vec8<Fragments>(a, x, set, vec8 / 2, vec8 % 2);
+            }
         }
     }
 
@@ -200,6 +248,13 @@ struct Mma : MmaSums<Shape> {
         if (Shape::K_SLICES > 1 && step >= work.end_step)
             return;
         this->template multiply_steps<ROUND, Fragments>(tile, format, steps[set], x, set);
+    }
+
+    template <int Fragments>
+    DEVICE void catch_up()
+    {
+        if constexpr (!MmaSums<Shape>::template SCALES<Format>)
+            MmaSums<Shape>::template catch_up<Fragments>();
     }
 
     template <int Fragments>

@@ -29,12 +29,19 @@ enum {
     T4_TABLE_ENTRIES = 16,
 };
 
+/* Offsets in a table: 16 f32; the low bytes of 16 f16, and then the high; the f32 unit. */
+enum {
+    T4_TABLE_PLANES = 4 * T4_TABLE_ENTRIES,
+    T4_TABLE_UNIT = T4_TABLE_PLANES + 2 * T4_TABLE_ENTRIES,
+    T4_TABLE_BYTES = T4_TABLE_UNIT + 4,
+};
+
 /* Addresses, or 0 where a layer has no such array. */
 typedef struct t4_packed {
     unsigned long long codes;     /* [tiles][steps][2 vec8s][32 lanes x bits] words */
     unsigned long long scales;    /* [tiles][groups][32 rows], of the decoder's type */
     unsigned long long bytes;     /* zeros or scale codes, laid out likewise */
-    unsigned long long table;     /* NF4, FP4: 16 f32, then the nested scale map */
+    unsigned long long table;     /* NF4, FP4: the table, then the nested scale map */
     unsigned long long exponents; /* s8 [32 tiles]: e of the matmul contract */
     unsigned long long bias;      /* [n]: the layer's own f32, unless a call brings another */
     unsigned long long inputs;    /* s32 [columns]: each column's input, or -1; 0 if in order */

@@ -10,12 +10,15 @@
 typedef struct t4_packing {
     t4_packed layout;
     size_t bytes;
-    char module[32];    /* its decoder's */
-    int64_t group_size; /* the weights', but at most K */
-    bool f16_scales;    /* which are packed times 2^-e */
-    bool mma_loses_bits;
+    char module[32];           /* its decoder's */
+    int64_t group_size;        /* the weights', but at most K */
+    bool f16_scales;           /* which are packed times 2^-e */
+    bool scales_sums;          /* its decoder does, given several slices */
+    bool mma_loses_bits;       /* with several slices */
+    bool one_slice_loses_bits; /* which never scales its sums */
     bool backward_loses_bits;
-    uint8_t code_flip;      /* XORed into each code, to make a signed one unsigned */
+    uint8_t code_flip; /* XORed into each code, to make a signed one unsigned */
+    uint8_t stored_codes[T4_TABLE_ENTRIES]; /* what stands for each code of a table */
     uint64_t inputs_digest; /* tells two orders of columns apart; 0 if they are in order */
     size_t row_nans;        /* f32 [32 tiles]: NaN where a row has one; 0 if none has */
     size_t column_nans;     /* f32 [columns], likewise */

@@ -8,6 +8,7 @@
 #include "lib/matmul/pack.h"
 #include "ref/isa/float.h"
 #include "ref/lanes.h"
+#include "ref/matmul.h"
 #include "ref/weights.h"
 
 enum {
@@ -15,18 +16,25 @@ enum {
 };
 
 static t4_status compare(const t4_weights *weights, const uint32_t *packed, const uint8_t *zeros,
-                         t4_error *error)
+                         const uint32_t *planes, t4_error *error)
 {
     float decoded[T4_LANES_COLUMNS / T4_STEP_COLUMNS][T4_LANES_ROWS][T4_STEP_COLUMNS];
     for (size_t step = 0; step < T4_COUNT(decoded); step++)
         t4_ref_decode_step(weights->format,
                            packed + step * 64 * (size_t)t4_formats[weights->format].bits, zeros,
-                           decoded[step]);
+                           planes, decoded[step]);
     for (int n = 0; n < T4_LANES_ROWS; n++) {
         float row[T4_LANES_COLUMNS];
         t4_ref_weight_row(weights, n, row);
         for (int k = 0; k < T4_LANES_COLUMNS; k++) {
             float got = decoded[k / T4_STEP_COLUMNS][n][k % T4_STEP_COLUMNS];
+            if (t4_ref_scales_sums(weights)) {
+                /* A sum cannot tell the sign of a zero. */
+                row[k] =
+                    t4_ref_unscaled_value(weights->format, weights->codes[n * weights->k + k]) +
+                    0.0f;
+                got += 0.0f;
+            }
             if (isnan(row[k]) ? !isnan(got) : t4_f32_bits(got) != t4_f32_bits(row[k]))
                 return T4_FAIL(error, T4_ERR_MISMATCH,
                                "%s code %d at row %d, column %d: the lanes give %g, the twin %g",
@@ -72,7 +80,9 @@ t4_status t4_check_lanes(t4_format format, const uint8_t *codes, const uint8_t *
     uint8_t *packed;
     t4_status status = t4_pack(&weights, &packing, &packed, error);
     if (status == T4_OK)
-        status = compare(&weights, (const uint32_t *)packed, own_zeros, error);
+        status =
+            compare(&weights, (const uint32_t *)packed, own_zeros,
+                    (const uint32_t *)(packed + packing.layout.table + T4_TABLE_PLANES), error);
     free(packed);
     return status;
 }

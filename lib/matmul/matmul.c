@@ -43,7 +43,7 @@ t4_matmul_grid t4_matmul_grid_of(const t4_layer_shape *shape, const t4_packing *
     t4_matmul_order order = order_of(shape, options, target);
     return t4_forward_grid(&(t4_grid_request){&packing->layout, options, target, order.path,
                                               order.k_slices, order.chain_steps,
-                                              .wish = shape->wish});
+                                              .scales_sums = packing->scales_sums, shape->wish});
 }
 
 static t4_status check_output(const t4_matmul_args *args, t4_error *error)

@@ -49,9 +49,7 @@ static bool suits_f16_decoder(const t4_packer *packer, int64_t n)
 static t4_scale_kind choose_scales(const t4_packer *packer)
 {
     const t4_weights *weights = packer->weights;
-    /* Nested blocks of 32 would grow by 18% if each had an f32. */
-    bool too_large = weights->scale_map && weights->group_size == 32;
-    if (t4_formats[weights->format].flat && (weights->k % weights->group_size || too_large))
+    if (t4_formats[weights->format].flat && !t4_ref_scales_sums(weights))
         return T4_SCALES_FLAT;
     t4_scale_kind usual = t4_usual_decoder(weights->format)->scales;
     if (usual != T4_SCALES_F16)
@@ -79,6 +77,9 @@ static void choose_decoder(t4_packer *packer)
         packing->layout.group_shift = (unsigned)ilogb((double)weights->group_size);
     if (t4_is_block_format(weights->format))
         packing->layout.scale_offset = (float)t4_formats[weights->format].offset;
+    packing->scales_sums = t4_ref_scales_sums(weights);
+    if (t4_formats[weights->format].flat)
+        t4_pack_order_table(weights->format, packing->stored_codes);
     /* A signed code is then stored as q + 2^(bits - 1), with that zero. */
     if (decoder->codes == T4_CODES_ZEROED && !weights->zeros)
         packing->code_flip = (uint8_t)(1 << (decoder->bits - 1));
@@ -134,6 +135,15 @@ static bool loses_bits(const t4_weights *weights, int64_t n, int exponent, float
     return lost;
 }
 
+static bool sums_lose_bits(const t4_packer *packer)
+{
+    bool lost = false;
+    for (int64_t n = 0; n < packer->weights->n; n++)
+        for (int64_t step = 0; step < packer->packing->layout.steps; step++)
+            t4_ref_sum_scale(packer->weights, n, step, packer->exponents[n], &lost);
+    return lost;
+}
+
 static t4_status find_lost_bits(const t4_packer *packer, t4_error *error)
 {
     const t4_weights *weights = packer->weights;
@@ -142,11 +152,13 @@ static t4_status find_lost_bits(const t4_packer *packer, t4_error *error)
     if (!row)
         return T4_NO_MEMORY(error, "a row of weights");
     for (int64_t n = 0; n < weights->n; n++) {
-        packing->mma_loses_bits =
-            packing->mma_loses_bits || loses_bits(weights, n, packer->exponents[n], row);
+        packing->one_slice_loses_bits =
+            packing->one_slice_loses_bits || loses_bits(weights, n, packer->exponents[n], row);
         packing->backward_loses_bits =
             packing->backward_loses_bits || loses_bits(weights, n, packing->layout.exponent, row);
     }
+    packing->mma_loses_bits =
+        t4_ref_scales_sums(weights) ? sums_lose_bits(packer) : packing->one_slice_loses_bits;
     free(row);
     return T4_OK;
 }

@@ -8,7 +8,7 @@
 typedef enum t4_scale_kind {
     T4_SCALES_F16, /* times 2^-e */
     T4_SCALES_F32,
-    T4_SCALES_FLAT, /* as they came: groups cross row ends, or are nested and only 32 long */
+    T4_SCALES_FLAT, /* as they came: groups cross row ends, or are only 32 long */
     /* Those of the block formats, which are never scaled. */
     T4_SCALES_SUB,      /* with signed scale codes, or none */
     T4_SCALES_MINS,     /* a K-quant's with mins */
@@ -67,6 +67,9 @@ typedef struct t4_packer {
 t4_status t4_pack_arrange_columns(t4_packer *packer, bool *reordered, t4_error *error);
 
 void t4_pack_codes(const t4_packer *packer, int64_t tile);
+
+void t4_pack_order_table(t4_format format, uint8_t stored_codes[T4_TABLE_ENTRIES]);
+void t4_pack_table(t4_format format, const uint8_t stored_codes[T4_TABLE_ENTRIES], uint8_t *table);
 
 /* Whether all of a row's scales are exact as the f16 decoders want them. */
 bool t4_pack_row_fits_f16(const t4_weights *weights, int64_t n, int exponent);

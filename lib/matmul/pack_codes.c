@@ -26,6 +26,8 @@ static inline void place_pair(uint32_t words[8], t4_codes kind, int bits, int ro
     if (kind == T4_CODES_E4M3) {
         uint32_t sign = codes & 0x80 * BOTH_HALVES, rest = codes & 0x7f * BOTH_HALVES;
         words[2 * row + pair / 2] |= pair % 2 ? sign << 7 | rest : sign << 8 | rest << 7;
+    } else if (kind == T4_CODES_TABLE) {
+        words[row] |= ((codes | codes >> 12) & 0xff) << 8 * pair;
     } else if (kind == T4_CODES_E2M1) {
         words[row] |= (codes >> 3 & BOTH_HALVES) << sign_places[pair] | (codes & 0x7 * BOTH_HALVES)
                                                                             << (9 - 3 * pair);
@@ -57,6 +59,8 @@ static inline uint32_t take_pair(const uint32_t words[8], t4_codes kind, int bit
     if (kind == T4_CODES_E4M3)
         return pair % 2 ? (word >> 7 & 0x80 * BOTH_HALVES) | (word & 0x7f * BOTH_HALVES)
                         : (word >> 8 & 0x80 * BOTH_HALVES) | (word >> 7 & 0x7f * BOTH_HALVES);
+    if (kind == T4_CODES_TABLE)
+        return (words[row] >> 8 * pair & 0xff) * 0x1001 & 0xf * BOTH_HALVES;
     if (kind == T4_CODES_E2M1)
         return (words[row] >> sign_places[pair] & BOTH_HALVES) << 3 |
                (words[row] >> (9 - 3 * pair) & 0x7 * BOTH_HALVES);
@@ -106,6 +110,8 @@ static void pack_vec8s(const t4_packer *packer, int64_t first_row, int64_t colum
     for (int row = 0; row < T4_LANE_ROWS; row++) {
         uint8_t codes[T4_VEC8];
         gather_vec8(packer, first_row + row, column, codes);
+        for (int i = 0; packer->decoder->codes == T4_CODES_TABLE && i < T4_VEC8; i++)
+            codes[i] = packer->packing->stored_codes[codes[i]];
         for (int pair = 0; pair < 4; pair++)
             place_pair(words, packer->decoder->codes, bits, row, pair,
                        (codes[2 * pair] | (uint32_t)codes[2 * pair + 1] << 16) ^
@@ -135,6 +141,12 @@ void t4_unpack_codes(t4_format format, const t4_packing *packing, const uint8_t 
     const int32_t *inputs = layout->inputs ? (const int32_t *)(bytes + layout->inputs) : NULL;
     int bits = t4_formats[format].bits;
     int64_t halves = 2 * (int64_t)layout->steps;
+    uint8_t code_of[256];
+    for (int code = 0; code < 256; code++)
+        code_of[code] = (uint8_t)code ^ packing->code_flip;
+    for (int code = 0; t4_formats[format].codes == T4_CODES_TABLE && code < T4_TABLE_ENTRIES;
+         code++)
+        code_of[packing->stored_codes[code]] = (uint8_t)code;
     T4_PARALLEL_FOR(packing->bytes > 1 << 20)
     for (int64_t share = 0; share < layout->tiles * halves * LANES; share++) {
         int lane = (int)(share % LANES);
@@ -150,10 +162,9 @@ void t4_unpack_codes(t4_format format, const t4_packing *packing, const uint8_t 
             for (int i = 0; i < T4_VEC8; i++) {
                 int64_t input = inputs ? inputs[left + i] : left + i;
                 if (input >= 0 && input < layout->k)
-                    codes[(top + row) * layout->k + input] =
-                        (uint8_t)(take_pair(words, t4_formats[format].codes, bits, row, i / 2) >>
-                                  16 * (i % 2)) ^
-                        packing->code_flip;
+                    codes[(top + row) * layout->k + input] = code_of[(
+                        uint8_t)(take_pair(words, t4_formats[format].codes, bits, row, i / 2) >>
+                                 16 * (i % 2))];
             }
     }
 }

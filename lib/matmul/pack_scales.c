@@ -62,7 +62,7 @@ void t4_pack_scale_sizes(const t4_packer *packer, size_t sizes[3])
     row_sizes(packer->decoder, weights->format, layout->columns, layout->groups, sizes);
     for (int i = 0; i < 2; i++)
         sizes[i] *= (size_t)layout->tiles * T4_TILE_ROWS;
-    sizes[2] = packer->decoder->codes == T4_CODES_TABLE ? 4 * T4_TABLE_ENTRIES : 0;
+    sizes[2] = packer->decoder->codes == T4_CODES_TABLE ? T4_TABLE_BYTES : 0;
     if (packer->decoder->scales == T4_SCALES_FLAT) {
         sizes[0] = 4 * flat_scales(weights);
         sizes[1] = weights->scale_codes ? flat_blocks(weights) : 0;
@@ -74,15 +74,15 @@ void t4_pack_layer_scales(const t4_packer *packer)
 {
     const t4_weights *weights = packer->weights;
     const t4_packed *layout = &packer->packing->layout;
-    float *table = (float *)(packer->bytes + layout->table);
-    for (int code = 0; layout->table && code < T4_TABLE_ENTRIES; code++)
-        table[code] = t4_ref_table_value(weights->format, code);
+    uint8_t *table = packer->bytes + layout->table;
+    if (layout->table)
+        t4_pack_table(weights->format, packer->packing->stored_codes, table);
     if (packer->decoder->scales != T4_SCALES_FLAT)
         return;
     memcpy(packer->bytes + layout->scales, weights->scales, 4 * flat_scales(weights));
     if (weights->scale_codes) {
         memcpy(packer->bytes + layout->bytes, weights->scale_codes, flat_blocks(weights));
-        memcpy(table + T4_TABLE_ENTRIES, weights->scale_map, 256 * sizeof *table);
+        memcpy(table + T4_TABLE_BYTES, weights->scale_map, 256 * sizeof(float));
     }
 }
 

@@ -169,6 +169,8 @@ bool t4_fast_matmul(const t4_ref_matmul_call *call, const t4_ref_columns *column
         return false;
     if (call->order.path == T4_PATH_SIMT)
         return t4_fast_matmul_simt(loops, call, columns, flags);
+    if (call->order.k_slices > 1 && t4_ref_scales_sums(call->weights))
+        return false;
     t4_ref_matrix matrix = {call->weights->n, call->weights->k, .columns = columns};
     return multiply(&(job){loops, call, &matrix, .layer = call->weights}, flags);
 }

@@ -60,7 +60,8 @@ TEST_EACH(every_format_is_within_its_bound_of_float64, 0, T4_FORMAT_COUNT)
     ck_assert_int_ge(checked, 10);
 }
 
-/* Row m of x picks input m. The result is dequant's: all of it on SIMT, 11 bits of it on MMA. */
+/* Row m of x picks input m. The result is dequant's: all of it on SIMT, 11 bits of it on MMA,
+ * or 12 where the sums are scaled. */
 TEST_EACH(one_hot_rows_return_the_weights, 0, T4_FORMAT_COUNT)
 {
     for (int variant = 0; variant < 4; variant++) {
@@ -69,14 +70,17 @@ TEST_EACH(one_hot_rows_return_the_weights, 0, T4_FORMAT_COUNT)
         uint16_t *x = sample_memory(weights.k * weights.k, sizeof *x);
         for (int64_t k = 0; k < weights.k; k++)
             x[k * weights.k + k] = 0x3c00;
-        t4_matmul_options options = {.m = weights.k, .y_dtype = T4_F32, .path = path_of(variant)};
+        t4_matmul_options options = {
+            .m = weights.k, .y_dtype = T4_F32, .path = path_of(variant), .batch_invariant = true};
         const float *y = product_of(twins(), &weights, options, x, NULL),
                     *w = dense_weights(&weights);
         for (int64_t i = 0; i < weights.n * weights.k; i++) {
             int exponent;
             float rounded = rintf(2048 * frexpf(w[i], &exponent));
             float wanted = options.path == T4_PATH_SIMT ? w[i] : ldexpf(rounded, exponent - 11);
-            if (y[i % weights.k * weights.n + i / weights.k] != wanted)
+            float got = y[i % weights.k * weights.n + i / weights.k];
+            bool is_scaled = options.path == T4_PATH_MMA && t4_ref_scales_sums(&weights);
+            if (is_scaled ? !(fabsf(got - w[i]) <= 0x1p-12f * fabsf(w[i])) : got != wanted)
                 ck_abort_msg("variant %d: weight %d is not %a", variant, (int)i, wanted);
         }
     }

@@ -6,6 +6,8 @@
  *   MAKES_V                       whether its row_f16 makes V from raw scales and the rows' e; its
  *                                 row_f32 then takes no factor
  *   LONG_BLOCKS                   whether the steps of a round have the same `block` of Scales
+ *   SCALES_SUMS                   whether the MMA path takes its `unscaled` values, and multiplies
+ *                                 each step's sum by its `sum_scale`
  *   LIGHT                         whether two steps fit where others keep one
  *   WHOLE                         whether its rows are always whole vec8s, in their own order */
 #pragma once
@@ -52,7 +54,7 @@ struct Site {
 
 struct Decoder {
     static constexpr bool PRESCALED = false, LIGHT = false, WHOLE = false;
-    static constexpr bool MAKES_V = false, LONG_BLOCKS = false;
+    static constexpr bool MAKES_V = false, LONG_BLOCKS = false, SCALES_SUMS = false;
 
     DEVICE Decoder(const t4_packed &, u32)
     {

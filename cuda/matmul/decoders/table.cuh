@@ -3,8 +3,8 @@
 
 #include "cuda/matmul/decoders/decoder.cuh"
 
-/* NF4 and FP4. Lanes i and i + 16 hold table entry i, and a shuffle looks it up: it reads only
- * five bits of its index, so the nibble needs no mask. */
+/* NF4 and FP4, whose words have column i in nibble i. Lanes i and i + 16 hold table entry i, and a
+ * shuffle looks it up: it reads only five bits of its index, so the nibble needs no mask. */
 struct TableLookup : Decoder {
     static constexpr int BITS = 4;
     u32 entry;
@@ -16,14 +16,22 @@ struct TableLookup : Decoder {
 
     DEVICE float look_up(u32 word, int column) const
     {
-        return as_float(shuffle(entry, word >> (4 * (column / 2) + 16 * (column % 2))));
+        return as_float(shuffle(entry, word >> 4 * column));
     }
 };
 
-/* Blocks that never cross a row's end, each with its absmax in f32. */
+/* Blocks of whole steps that never cross a row's end, each with its absmax in f32. */
 struct Table : TableLookup {
-    using TableLookup::TableLookup;
-    static constexpr bool WHOLE = true;
+    static constexpr bool WHOLE = true, SCALES_SUMS = true;
+    Words<4> planes[2];
+    float unit;
+
+    DEVICE Table(const t4_packed &w, u32 lane)
+        : TableLookup(w, lane), planes{load<4>(w.table + T4_TABLE_PLANES),
+                                       load<4>(w.table + T4_TABLE_PLANES + 16)},
+          unit(as_float(load<1>(w.table + T4_TABLE_UNIT)[0]))
+    {
+    }
 
     struct Scales {
         Words<4> absmax;
@@ -43,6 +51,32 @@ struct Table : TableLookup {
         for (int i = 0; i < T4_VEC8; i++)
             weights.at[i] = mul_flushing(look_up(step.codes[half][row], i), absmax);
         return weights;
+    }
+
+    /* PRMT looks up four bytes among eight. A selector with its top bit set gives that byte's sign
+     * instead, which the planes allow for: see lib/matmul/pack_table.c. */
+    template <class Step>
+    DEVICE Words<4> unscaled(const Step &step, int half, int row) const
+    {
+        u32 low = step.codes[half][row], high = low ^ 0x88888888;
+        Words<4> pairs;
+        UNROLL
+        for (int i = 0; i < 4; i += 2, low >>= 16, high >>= 16) {
+            u32 bytes[2];
+            UNROLL
+            for (int j = 0; j < 2; j++)
+                bytes[j] =
+                    prmt(planes[j][0], planes[j][1], low) ^ prmt(planes[j][2], planes[j][3], high);
+            pairs[i] = prmt(bytes[0], bytes[1], 0x5140);
+            pairs[i + 1] = prmt(bytes[0], bytes[1], 0x7362);
+        }
+        return pairs;
+    }
+
+    template <class Step>
+    DEVICE float sum_scale(const Step &step, int row, float factor) const
+    {
+        return mul_flushing(as_float(step.absmax[row]), mul(unit, factor));
     }
 };
 
@@ -64,7 +98,7 @@ struct FlatTable : TableLookup {
         if (!w.bytes)
             return as_float(load<1>(w.scales + 4 * (u64)block)[0]);
         float mapped =
-            as_float(load<1>(w.table + 4 * (T4_TABLE_ENTRIES + load_u8(w.bytes + block)))[0]);
+            as_float(load<1>(w.table + T4_TABLE_BYTES + 4 * load_u8(w.bytes + block))[0]);
         return add(mul(mapped, as_float(load<1>(w.scales + block / 256 * 4)[0])), w.scale_offset);
     }
 
