@@ -66,7 +66,8 @@ t4_matmul_order t4_ref_matmul_order(t4_path path, bool batch_invariant, int64_t 
                                     int64_t steps)
 {
     int64_t narrow = t4_ceil_div(n, 128), wide = t4_ceil_div(m, 128) * t4_ceil_div(n, 256);
-    /* Decode splits such a layer among small blocks, which share an SM and hide each other's ends. */
+    /* Decode splits such a layer among small blocks, which share an SM and hide each other's ends.
+     */
     bool is_medium = narrow >= 32 && narrow <= 64;
     int64_t splits = 1;
     int k_slices = 1;

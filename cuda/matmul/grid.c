@@ -33,11 +33,12 @@ typedef struct prices {
     double output;  /* for 32 sums that go to y */
     double spill;   /* and for 32 that go to global memory or come back */
     double slack;   /* the share of idle time that the power cap gives back as a higher clock */
+    double idle;    /* what the rest counts for: a hot card has no clock to give */
 } prices;
 
 /* A T4's follow the energy in `t4 model launch`, and serve other GPUs too. An H100's are timed. */
-static const prices turing = {8, 0.5, 150, 500, 2, 1.5, 0.1},
-                    hopper = {24, 0.3, 450, 1000, 2.5, 1.5, 0.02};
+static const prices turing = {8, 0.5, 150, 500, 2, 1.5, 0.1, 2},
+                    hopper = {24, 0.3, 450, 1000, 2.5, 1.5, 0.02, 1};
 
 const t4_tiling *t4_tiling_at(bool backward, size_t index)
 {
@@ -106,7 +107,8 @@ static bool hand_over(const t4_grid_request *request, t4_matmul_grid *grid, int6
     return grid->share_steps < 2 * grid->chain_steps;
 }
 
-/* The items of the busiest block, and of the busiest SM. */
+/* The items of the busiest block, and of the busiest SM. An unlucky one holds only such blocks,
+ * as on an H100, which does not deal them round its SMs in turn. */
 static double block_items(const t4_matmul_grid *grid)
 {
     return grid->share_steps
@@ -114,15 +116,16 @@ static double block_items(const t4_matmul_grid *grid)
                : (double)t4_ceil_div(grid->items, grid->resident_blocks);
 }
 
-static double sm_items(const t4_matmul_grid *grid)
+static double sm_items(const t4_matmul_grid *grid, bool is_unlucky)
 {
-    return grid->share_steps ? block_items(grid) * (double)t4_ceil_div(grid->blocks, grid->sms)
-                             : (double)t4_ceil_div(grid->items, grid->sms);
+    return grid->share_steps || (is_unlucky && grid->blocks < grid->items)
+               ? block_items(grid) * (double)t4_ceil_div(grid->blocks, grid->sms)
+               : (double)t4_ceil_div(grid->items, grid->sms);
 }
 
 double t4_matmul_fill(const t4_matmul_grid *grid)
 {
-    return grid->items ? (double)grid->items / grid->sms / sm_items(grid) : 0;
+    return grid->items ? (double)grid->items / grid->sms / sm_items(grid, false) : 0;
 }
 
 static double estimate(const t4_grid_request *request, const t4_matmul_grid *grid)
@@ -130,14 +133,14 @@ static double estimate(const t4_grid_request *request, const t4_matmul_grid *gri
     const prices *price = request->target->arch == T4_ARCH_HOPPER ? &hopper : &turing;
     const t4_tiling *tiling = grid->tiling;
     double rows = (double)grid->tile_rows, warps = grid->threads / 32.0;
-    double turns = block_items(grid), items = sm_items(grid);
+    double turns = block_items(grid), items = sm_items(grid, price == &hopper);
     double steps = turns * (double)grid->chain_steps;
     double mean = (double)grid->items / grid->sms;
+    double idle = price->idle * fmax(0, (1 - price->slack) * items - mean);
     double step = warps * (rows + price->decode) + grid->k_slices * rows * 4 * price->staging;
     /* Fewer than two warps a scheduler leave it idle at times. */
-    double cost = fmax(step * fmax(fmax(mean, (1 - price->slack) * items) / turns, 6 / warps),
-                       price->latency / tiling->round) *
-                  steps;
+    double cost =
+        fmax(step * fmax((mean + idle) / turns, 6 / warps), price->latency / tiling->round) * steps;
     cost += turns * price->piece + items * rows * warps * price->output;
     if (grid->splits > 1)
         cost += turns * price->piece +

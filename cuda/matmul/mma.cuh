@@ -88,6 +88,10 @@ struct MmaSums {
             scales[row] = format.sum_scale(step, row, tile.factor(step, row));
         UNROLL
         for (int first = 0; first < Fragments; first += together) {
+            /* Never taken. Without it ptxas keeps all the sums for last, and runs out of registers.
+             */
+            if (Fragments == 8 && first == 4 && tile.nothing)
+                return;
             float own[2 * together][4] = {};
             UNROLL
             for (int half = 0; half < 2; half++) {
