@@ -29,6 +29,7 @@ struct Tiling {
                          ROUND = Round, PUT_OFF = PutOff, PASS = Pass;
     static constexpr u32 QUADS = WarpsN * T4_TILE_ROWS / 4; /* of four outputs, in a block's row */
     static constexpr bool SPLITS = KSlices != 0;            /* the others have slices enough */
+    static constexpr bool ONE_SLICE = KSlices == 1;         /* in the order of summation */
     static constexpr bool TALL = Tall, CONVERTS_X = false, ROUTED = false;
     static_assert(KSlices || WarpsN == 1, "warps that share x need a fixed block");
 

@@ -214,7 +214,7 @@ t4_matmul_grid t4_choose_grid(const t4_grid_request *request)
                 break;
             continue;
         }
-        if (request->scales_sums && (k_slices > 1) != (tiling->block_m <= 64))
+        if (request->scales_sums && (k_slices == 1) != t4_is_for_one_slice(tiling))
             continue;
         if (tiling->in_turn || k_slices <= tiling->k_slices)
             try_tiling(request, tiling, k_slices, &best);

@@ -58,6 +58,12 @@ typedef struct t4_matmul_grid {
 /* The grid that is estimated to be quickest. */
 t4_matmul_grid t4_choose_grid(const t4_grid_request *request);
 
+/* Whether it is compiled for orders of one slice, where a decoder's arithmetic depends on that. */
+static inline bool t4_is_for_one_slice(const t4_tiling *tiling)
+{
+    return tiling->k_slices == 1 && !tiling->in_turn;
+}
+
 /* Every tiling in turn, and then NULL. */
 const t4_tiling *t4_tiling_at(bool backward, size_t index);
 

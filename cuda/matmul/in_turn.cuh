@@ -4,9 +4,14 @@
 
 #include "cuda/matmul/mma.cuh"
 
+template <class Shape>
+struct Sliced : Shape {
+    static constexpr bool ONE_SLICE = false;
+};
+
 template <class Format, class Shape>
-struct InTurn : Mma<Format, Shape> {
-    using Base = Mma<Format, Shape>;
+struct InTurn : Mma<Format, Sliced<Shape>> {
+    using Base = Mma<Format, Sliced<Shape>>;
     using Base::p, Base::sums, Base::FRAGMENTS;
     static_assert(Shape::K_SLICES == 1, "a warp has all the slices");
 

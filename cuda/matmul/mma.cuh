@@ -11,9 +11,9 @@ template <class Shape>
 struct MmaSums {
     static constexpr int FRAGMENTS = Shape::BLOCK_M / 8, PUT_OFF = Shape::PUT_OFF / 8;
     static constexpr bool HANDS_OVER = true;
-    /* The tallest tile has no registers for a step's own sums. It takes the orders of one slice. */
+    /* Orders of one slice are for the tallest tile, which has no registers for a step's sums. */
     template <class Format>
-    static constexpr bool SCALES = Format::SCALES_SUMS &&Shape::BLOCK_M <= 64;
+    static constexpr bool SCALES = Format::SCALES_SUMS && !Shape::ONE_SLICE;
     /* [a lane's outputs 0-1 or 2-3][fragment of x][m16n8k8's c] */
     float sums[2][FRAGMENTS][4] = {};
     /* What run_shared_chain puts off: a step's second vec8, by its last fragments. */

@@ -68,7 +68,7 @@ DEVICE t4_matmul_params locate_product(const t4_joined_params &joined, u32 &item
     if (!joined.common.routing.count)
         return locate_part(joined, item);
     t4_matmul_params p = joined.common;
-    narrow_to_group<false>(p, group_at(p.routing, block_index_y() + (item >> 31)));
+    narrow_to_group<T4_EXPERT_FORWARD>(p, group_at(p.routing, block_index_y() + (item >> 31)));
     return p;
 }
 
@@ -109,7 +109,7 @@ DEVICE void run_grouped(t4_matmul_params p)
     t4_group group = group_at(p.routing, block_index_y());
     if (!has_product<Shape>(p, group))
         return;
-    narrow_to_group<false>(p, group);
+    narrow_to_group<T4_EXPERT_ONE_SLICE>(p, group);
     p.tile_rows = p.m > Shape::SHORT_M ? Shape::BLOCK_M : Shape::SHORT_M;
     Format format(p.w, thread_index() % WARP);
     Work work = locate<Shape>(p, block_index());
@@ -132,7 +132,7 @@ DEVICE void run_backward(const t4_backward_params &params)
             t4_group group = group_at(own.matmul.routing, block_index_y());
             if (!has_product<Shape>(own.matmul, group))
                 return;
-            narrow_to_group<true>(own.matmul, group);
+            narrow_to_group<T4_EXPERT_TRANSPOSED>(own.matmul, group);
         }
         run_matmul<Transposed, Format, Routed<Shape>>(own.matmul, own);
     }

@@ -224,9 +224,9 @@ t4_status t4_plan_matmul(const t4_packing *packing, const t4_matmul_options *opt
                               {options->bias},
                               buffers->flags},
             grid->k_slices, grid->chain_steps, error);
-    bool loses_bits =
-        grid->tiling->path == T4_PATH_MMA &&
-        (grid->tiling->block_m <= 64 ? packing->mma_loses_bits : packing->one_slice_loses_bits);
+    bool loses_bits = grid->tiling->path == T4_PATH_MMA &&
+                      (t4_is_for_one_slice(grid->tiling) ? packing->one_slice_loses_bits
+                                                         : packing->mma_loses_bits);
     t4_matmul_params p = {.w = t4_place_packing(packing, buffers->packed),
                           .y = {buffers->y, buffers->flags, options->y_dtype},
                           .nans = place_nans(packing, buffers->packed),

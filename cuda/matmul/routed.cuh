@@ -69,12 +69,12 @@ DEVICE void prefetch_constants(const t4_matmul_params &p, u32 expert)
 }
 
 /* Makes the product of expert 0 into the group's. */
-template <bool Transposed>
+template <int Pass>
 DEVICE void narrow_to_group(t4_matmul_params &p, const t4_group &group)
 {
     const t4_routing &routing = p.routing;
     u64 offset = (u64)group.expert * routing.stride, slot = group.first_slot;
-    Words<4> pass = load<4>(routing.trailer + offset + Transposed * sizeof(t4_expert_pass));
+    Words<4> pass = load<4>(routing.trailer + offset + Pass * sizeof(t4_expert_pass));
     t4_packed &w = p.w;
     w.codes += offset;
     w.scales += offset;

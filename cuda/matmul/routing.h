@@ -17,14 +17,22 @@ typedef struct t4_expert_pass {
     unsigned nans, known_flags;
 } t4_expert_pass;
 
+/* With one slice a decoder never scales its sums, and so may lose other bits. */
+enum {
+    T4_EXPERT_FORWARD,
+    T4_EXPERT_ONE_SLICE,
+    T4_EXPERT_TRANSPOSED,
+    T4_EXPERT_PASSES
+};
+
 typedef struct t4_expert_trailer {
-    t4_expert_pass forward, transposed;
+    t4_expert_pass passes[T4_EXPERT_PASSES];
     unsigned inputs;
 } t4_expert_trailer;
 
 enum {
     T4_TRAILER_BYTES = 128,
-    T4_TRAILER_INPUTS = 2 * sizeof(t4_expert_pass),
+    T4_TRAILER_INPUTS = T4_EXPERT_PASSES * sizeof(t4_expert_pass),
 };
 
 /* Bad choices have `count` for their expert, and a spare group has no rows. */

@@ -67,13 +67,18 @@ static t4_status lay_out(const t4_weights *weights, const t4_decoder *decoder, t
     return first->bytes > UINT32_MAX ? T4_BAD_INPUT(error, "an expert takes 4 GiB or more") : T4_OK;
 }
 
+static t4_expert_pass pass_of(const t4_packed *w, size_t nans, bool loses_bits)
+{
+    return (t4_expert_pass){w->scale_offset, w->exponent, (unsigned)nans,
+                            loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0};
+}
+
 static t4_expert_trailer trailer_of(const t4_packing *own)
 {
     const t4_packed *w = &own->layout;
-    return (t4_expert_trailer){{w->scale_offset, w->exponent, (unsigned)own->row_nans,
-                                own->mma_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0},
-                               {w->scale_offset, w->exponent, (unsigned)own->column_nans,
-                                own->backward_loses_bits ? T4_FLAG_WEIGHT_UNDERFLOW : 0},
+    return (t4_expert_trailer){{pass_of(w, own->row_nans, own->mma_loses_bits),
+                                pass_of(w, own->row_nans, own->one_slice_loses_bits),
+                                pass_of(w, own->column_nans, own->backward_loses_bits)},
                                (unsigned)w->inputs};
 }
 
