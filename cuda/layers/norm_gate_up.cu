@@ -141,7 +141,7 @@ DEVICE t4_packed layer_of(const Params &p, bool up)
 /* A warp's main loop, for pipeline.cuh. It is also its own source of B fragments. */
 template <class Format, class Shape>
 struct Projection : MmaSums<Shape> {
-    static constexpr bool MAY_BE_EMPTY = true, CLEARS = true;
+    static constexpr bool MAY_BE_EMPTY = true, CLEARS = true, CROWDED = false;
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>, FRAGMENTS = Shape::BLOCK_M / 8;
 
     const t4_packed &w;

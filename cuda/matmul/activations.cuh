@@ -107,7 +107,7 @@ struct Activations<Shape, Round, true> {
     {
         u32 address = shared_base() + 2 * STAGE_BYTES * work.k_slice + X_STEP_BYTES * row +
                       16 * (vec8 ^ row % 2);
-        return Shape::BLOCK_M > 16 ? shuffle_xor(address, 0) : address;
+        return Shape::BLOCK_M > 16 && Shape::BLOCK_M <= 64 ? shuffle_xor(address, 0) : address;
     }
 
     DEVICE Activations(const t4_matmul_params &params, const Work &its_work)

@@ -6,14 +6,19 @@
 #include "cuda/matmul/pipeline.cuh"
 #include "cuda/matmul/weights.cuh"
 
+/* Orders of one slice are for the tallest tile, which has no registers for a step's own sums. */
+template <class Format, class Shape>
+constexpr bool SCALES_SUMS = Format::SCALES_SUMS && !Shape::ONE_SLICE;
+
+/* Nor has it any for run_shared_chain, unless the decoder is a plain one. */
+template <class Format, class Shape>
+constexpr bool IS_CROWDED = Shape::BLOCK_M > 64 && !Format::PRESCALED;
+
 /* A warp's sums of 32 outputs for each of the block's rows. */
-template <class Shape>
+template <class Shape, bool PutsOff = true>
 struct MmaSums {
-    static constexpr int FRAGMENTS = Shape::BLOCK_M / 8, PUT_OFF = Shape::PUT_OFF / 8;
+    static constexpr int FRAGMENTS = Shape::BLOCK_M / 8, PUT_OFF = PutsOff ? Shape::PUT_OFF / 8 : 0;
     static constexpr bool HANDS_OVER = true;
-    /* Orders of one slice are for the tallest tile, which has no registers for a step's sums. */
-    template <class Format>
-    static constexpr bool SCALES = Format::SCALES_SUMS && !Shape::ONE_SLICE;
     /* [a lane's outputs 0-1 or 2-3][fragment of x][m16n8k8's c] */
     float sums[2][FRAGMENTS][4] = {};
     /* What run_shared_chain puts off: a step's second vec8, by its last fragments. */
@@ -53,7 +58,8 @@ struct MmaSums {
     template <int Fragments>
     DEVICE void catch_up()
     {
-        multiply_fragments<PUT_OFF>(late_a, late_b, Fragments - PUT_OFF);
+        if constexpr (PUT_OFF > 0)
+            multiply_fragments<PUT_OFF>(late_a, late_b, Fragments - PUT_OFF);
     }
 
     /* Products of zeros leave a sum as it is, but for a -0, which no mma returns. */
@@ -119,7 +125,7 @@ struct MmaSums {
     DEVICE void multiply_steps(const WeightTile<Format, true> &tile, const Format &format,
                                const Step<Format> (&steps)[Round], const X &x, int set)
     {
-        if constexpr (SCALES<Format>) {
+        if constexpr (SCALES_SUMS<Format, Shape>) {
             UNROLL
             for (int slot = 0; slot < Round; slot++)
                 multiply_and_scale<Fragments>(tile, format, steps[slot], x, set, slot);
@@ -138,7 +144,7 @@ struct MmaSums {
     template <int Fragments, class Loop, class Meanwhile>
     DEVICE void run_rows(Loop &loop, Meanwhile meanwhile)
     {
-        if constexpr (PUT_OFF > 0) {
+        if constexpr (Shape::PUT_OFF > 0 && !Loop::CROWDED) {
             run_shared_chain<Fragments>(loop, loop.work, meanwhile);
         } else if constexpr (Fragments < FRAGMENTS) {
             Shortened<Loop, Fragments> shortened{loop};
@@ -199,10 +205,10 @@ struct MmaSums {
 };
 
 template <class Format, class Shape>
-struct Mma : MmaSums<Shape> {
+struct Mma : MmaSums<Shape, !SCALES_SUMS<Format, Shape> && !IS_CROWDED<Format, Shape>> {
     static constexpr bool NORMALISED = true, HAS_BIAS = true, MARKS_NANS = Format::BITS == 8,
                           WHOLE_QUADS = false, ONE_EXPONENT = Format::PRESCALED, ROLLED = false,
-                          MAY_BE_EMPTY = !Shape::K_SLICES;
+                          CROWDED = IS_CROWDED<Format, Shape>, MAY_BE_EMPTY = !Shape::K_SLICES;
     static constexpr bool CLEARS = Shape::BLOCK_M <= 16; /* these have 128 registers a thread */
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>;
 
@@ -252,13 +258,6 @@ struct Mma : MmaSums<Shape> {
         if (Shape::K_SLICES > 1 && step >= work.end_step)
             return;
         this->template multiply_steps<ROUND, Fragments>(tile, format, steps[set], x, set);
-    }
-
-    template <int Fragments>
-    DEVICE void catch_up()
-    {
-        if constexpr (!MmaSums<Shape>::template SCALES<Format>)
-            MmaSums<Shape>::template catch_up<Fragments>();
     }
 
     template <int Fragments>

@@ -21,8 +21,11 @@ DEVICE bool run_round(Loop &loop, int set, u32 &step, u32 end)
 {
     step += Loop::ROUND;
     u32 next = step + loop.arrive(set);
-    bool more = next < end;
-    if (more) {
+    bool more = (Loop::CROWDED ? step : next) < end;
+    if (Loop::CROWDED) {
+        /* No branch: the last round loads itself again, which a long chain does not notice. */
+        loop.fetch(1 - set, smaller(step, end - Loop::ROUND));
+    } else if (more) {
         loop.fetch(1 - set, step);
     } else if constexpr (Loop::CLEARS) {
         /* Something that cannot move keeps the clearing on this side of the branch. */
@@ -51,7 +54,7 @@ DEVICE void run_chain(Loop &loop, const Work &work, Meanwhile meanwhile)
 /* A loop that multiplies only its first fragments of x. */
 template <class Loop, int Fragments>
 struct Shortened {
-    static constexpr bool CLEARS = false, MAY_BE_EMPTY = false;
+    static constexpr bool CLEARS = false, MAY_BE_EMPTY = false, CROWDED = Loop::CROWDED;
     static constexpr int ROUND = Loop::ROUND;
     Loop &loop;
 

@@ -8,7 +8,7 @@ template <class Format, class Shape>
 struct Simt {
     static constexpr bool NORMALISED = false, ONE_EXPONENT = false, HAS_BIAS = true,
                           MARKS_NANS = Format::BITS == 8, WHOLE_QUADS = false, MAY_BE_EMPTY = true,
-                          CLEARS = false, HANDS_OVER = false;
+                          CLEARS = false, CROWDED = false, HANDS_OVER = false;
     static constexpr int BLOCK_M = Shape::BLOCK_M, ROUND = 1;
     /* One row is bound by memory, and loads ahead. More are bound by arithmetic and registers. */
     static constexpr bool AHEAD = BLOCK_M == 1;

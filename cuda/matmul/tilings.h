@@ -21,7 +21,7 @@
     X(decode_16, Mma,        512, 16,     16,     4,      4,       2,    0,      16,  0)           \
     X(batch_48,  Mma,        256, 48,     32,     4,      2,       2,    0,      48,  1)           \
     X(batch_64,  Mma,        256, 64,     64,     4,      2,       1,    32,     64,  1)           \
-    X(wide_64,   InTurn,     256, 64,     64,     8,      1,       1,    32,     64,  1)           \
+    X(wide_64,   InTurn,     256, 64,     48,     8,      1,       1,    32,     64,  1)           \
     X(prefill,   Mma,        256, 128,    80,     8,      1,       1,    16,     64,  1)
 
 /* That of several layers in one launch, or of bf16 x without staging. It has a block for each item. */

@@ -35,7 +35,7 @@ struct Gradients : Activations<Shape, 1, true> {
 
 template <class Format, class Shape>
 struct Transposed : MmaSums<Shape> {
-    static constexpr bool NORMALISED = true, ONE_EXPONENT = true, ROLLED = true,
+    static constexpr bool NORMALISED = true, ONE_EXPONENT = true, ROLLED = true, CROWDED = false,
                           WHOLE_QUADS = Format::WHOLE;
     static constexpr bool HAS_BIAS = false, MARKS_NANS = Format::BITS == 8;
     static constexpr int ROUND = 1;
