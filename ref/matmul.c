@@ -66,17 +66,16 @@ t4_matmul_order t4_ref_matmul_order(t4_path path, bool batch_invariant, int64_t 
                                     int64_t steps)
 {
     int64_t narrow = t4_ceil_div(n, 128), wide = t4_ceil_div(m, 128) * t4_ceil_div(n, 256);
-    /* Decode splits such a layer among small blocks, which share an SM and hide each other's ends.
-     */
-    bool is_medium = narrow >= 32 && narrow <= 64;
+    /* 128 large blocks are 3.2 waves of a T4. Small ones share an SM, and come out more evenly. */
+    bool is_uneven = narrow == 32 || narrow == 64;
     int64_t splits = 1;
     int k_slices = 1;
     if (path == T4_PATH_SIMT || (m <= 8 && !batch_invariant)) {
         k_slices = decode_k_slices(n, steps);
-    } else if (batch_invariant || (m <= 16 && is_medium && steps < 128)) {
+    } else if (batch_invariant || (m <= 16 && is_uneven && steps < 128)) {
         k_slices = invariant_k_slices(n, steps);
     } else if (m <= 16) {
-        k_slices = is_medium ? 2 : 4;
+        k_slices = is_uneven ? 2 : 4;
         splits = splits_for(512 / k_slices, narrow, steps);
     } else if (m <= 64 || (m <= 128 && wide * splits_for(128, wide, steps) <= 64)) {
         k_slices = 2;

@@ -45,8 +45,12 @@ DEVICE void run_matmul(const t4_matmul_params &p, const Params &engine_params)
             if (fetch_early)
                 epilogue.fetch_constants();
         });
-        if (!fetch_early)
-            epilogue.work = locate<Shape>(p, piece.item + zero_after(piece.item, p));
+        if (!fetch_early) {
+            /* Found again, or they would hold registers throughout. */
+            piece = piece_at<hands_over>(p, turn + zero_after(turn, p));
+            epilogue.work = locate<Shape>(p, piece.item);
+            fit_to_item<Shape>(piece, p, epilogue.work);
+        }
         if constexpr (hands_over) {
             if (piece.to < p.chain_steps) {
                 Handover given{p, block_index()};

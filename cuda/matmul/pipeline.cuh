@@ -114,6 +114,10 @@ DEVICE void run_shared_chain(Loop &loop, const Work &work, Meanwhile meanwhile)
             run_step(1, 1);
     } while (step < work.loop_end);
     loop.template catch_up<Fragments>();
+#ifndef __NVCC__ /* Or clang would merge two heights' last mma, and pick their sums on the stack.  \
+                  */
+    asm volatile("// %0 fragments" ::"n"(Fragments));
+#endif
 }
 
 /* M is below 2^31, which only the host knows. */

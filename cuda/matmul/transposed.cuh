@@ -138,9 +138,9 @@ struct Transposed : MmaSums<Shape> {
             Words<4> outputs;
             UNROLL
             for (int i = 0; i < 2; i++) {
-                u32 traded = shuffle_xor(odd ? own[i] : own[2 + i], 4);
-                outputs[2 * i] = odd ? traded : own[i];
-                outputs[2 * i + 1] = odd ? own[2 + i] : traded;
+                u32 low = own[i], high = own[2 + i], traded = shuffle_xor(odd ? low : high, 4);
+                outputs[2 * i] = odd ? traded : low;
+                outputs[2 * i + 1] = odd ? high : traded;
             }
             return outputs;
         });

@@ -131,7 +131,7 @@ static t4_lone_aim aim_lone(int64_t index, int64_t turn)
 {
     if (turn >= T4_BACKWARD_LONE_ROUNDS)
         return t4_aim_in_whole_pass(&t4_op_matmul_backward_input, index / T4_BACKWARD_REGIMES);
-    int64_t m = regimes[index % T4_BACKWARD_REGIMES].high;
+    int64_t m = t4_max(2 * T4_PASS_ROWS, regimes[index % T4_BACKWARD_REGIMES].high);
     return (t4_lone_aim){&t4_op_matmul_backward_input,
                          {.m = m, .x_dtype = T4_F32},
                          .row = turn / 8 == 1 ? T4_PASS_ROWS : 0,
