@@ -60,14 +60,26 @@ static void scaled(const group *at, float *v)
         v[code] = (float)(scale * at->levels[code]);
 }
 
-float t4_ref_nvfp4_factor(const t4_weights *weights, int64_t n, double factor)
+float t4_ref_nvfp4_factor(const t4_weights *weights, int64_t n)
 {
-    return (float)(weights->scales[2 * n] / weights->scales[2 * n + 1] * (0x1p7 * factor));
+    return 0x1p7f * (weights->scales[2 * n] / weights->scales[2 * n + 1]);
+}
+
+void t4_ref_nvfp4_row(const t4_weights *weights, int64_t n, float *values)
+{
+    float levels[16];
+    for (int code = 0; code < 16; code++)
+        levels[code] = 0x1p-7f * t4_ref_table_value(weights->format, code);
+    for (int64_t k = 0, i = n * weights->k; k < weights->k; k += 16, i += 16) {
+        float scale = t4_ref_e4m3_scale(weights->scale_codes[i / 16]);
+        for (int j = 0; j < 16; j++)
+            values[k + j] = scale * levels[weights->codes[i + j]];
+    }
 }
 
 static void nvfp4(const group *at, float *v)
 {
-    double whole = t4_ref_nvfp4_factor(at->weights, at->n, at->factor);
+    double whole = (float)(t4_ref_nvfp4_factor(at->weights, at->n) * at->factor);
     double high = half(whole), low = half(whole - high);
     double scale = 0x1p-7 * t4_ref_e4m3_scale(at->weights->scale_codes[at->index]);
     for (int code = 0; code < 16; code++) {
@@ -109,7 +121,7 @@ bool t4_ref_block_row_loses_bits(const t4_weights *weights, int64_t n, int expon
     double factor = ldexp(1, -exponent);
     if (format->scaling == T4_SCALING_E4M3)
         return t4_ref_largest_scale(weights, n) != 0 &&
-               fabsf(t4_ref_nvfp4_factor(weights, n, factor)) < 8;
+               fabs(t4_ref_nvfp4_factor(weights, n) * factor) < 8;
     bool lost = false;
     int64_t block, end;
     for (t4_ref_row_groups(weights, n, &block, &end); block < end; block++) {

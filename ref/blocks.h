@@ -21,9 +21,10 @@
  * MXFP4 has V = R(W 2^-e), with W taken before it can overflow, and half of a scale counting
  * towards e.
  *
- * NVFP4 takes e from its row's g = RN(multiplier / divisor). With G = RN(g 2^(7 - e)) and
- * p = 2^-7 e2m1(code) e4m3(scale code), V = R(p R(G) + R(p R(G - R(G)))). It is within
- * 2^-11 + 2^-19 of W 2^-e. It has lost bits if g is not 0 and |G| < 8. */
+ * NVFP4 takes e from its row's g = RN(multiplier / divisor). Its V is p = 2^-7 e2m1(code)
+ * e4m3(scale code), which is exact, and 2^7 g takes the place of 2^e in y. In the backward pass,
+ * with G = RN(g 2^(7 - e)), V = R(p R(G) + R(p R(G - R(G)))), which is within 2^-11 + 2^-19 of
+ * W 2^-e. Either has lost bits if g is not 0 and |G| < 8. */
 #ifndef T4_REF_BLOCKS_H
 #define T4_REF_BLOCKS_H
 
@@ -38,10 +39,11 @@ static inline bool t4_ref_takes_min_recipe(t4_format format)
 
 float t4_ref_min_ratio(float scale, float min);
 
-/* G, where `factor` is 2^-e. */
-float t4_ref_nvfp4_factor(const t4_weights *weights, int64_t n, double factor);
+/* NVFP4's 2^7 g, and row n's p. */
+float t4_ref_nvfp4_factor(const t4_weights *weights, int64_t n);
+void t4_ref_nvfp4_row(const t4_weights *weights, int64_t n, float *values);
 
-/* Row n: K values that round to its V. */
+/* Row n: K values that round to its V; for NVFP4, to that of the backward pass. */
 void t4_ref_block_row(const t4_weights *weights, int64_t n, int exponent, float *values);
 bool t4_ref_block_row_loses_bits(const t4_weights *weights, int64_t n, int exponent);
 

@@ -101,6 +101,8 @@ typedef struct t4_ref_row {
     float bias;
     bool is_scaled; /* its values are times 2^-e already */
     bool lost_bits; /* on the way there */
+    bool has_factor;
+    float factor; /* in place of 2^e, in y */
 } t4_ref_row;
 
 /* Row n of a block format, as blocks.h has it. */

@@ -192,8 +192,9 @@ static uint32_t output_columns(const t4_ref_matmul_call *call, const t4_ref_matr
         add_splits(call, columns->steps, v, x, top / ROWS, total);
         for (int64_t i = 0; i < count; i++)
             for (int64_t m = top; m < t4_min(top + ROWS, call->m); m++) {
-                float y = fmaf(total[ROWS * i + m - top] * power_of_two(rows[i].exponent),
-                               power_of_two(x->exponents[m]), rows[i].bias);
+                float factor = rows[i].has_factor ? rows[i].factor : power_of_two(rows[i].exponent);
+                float y = fmaf(total[ROWS * i + m - top] * factor, power_of_two(x->exponents[m]),
+                               rows[i].bias);
                 flags |= t4_ref_store_output(call->y, call->y_dtype, m * matrix->n + first + i, y);
             }
     }
@@ -238,9 +239,16 @@ bool t4_ref_multiply_by_mma(const t4_ref_matmul_call *call, const t4_ref_matrix 
 t4_ref_row t4_ref_read_block_row(const t4_weights *weights, int64_t n, float *values)
 {
     int exponent = t4_ref_row_exponent(weights, n);
-    t4_ref_block_row(weights, n, exponent, values);
-    return (t4_ref_row){exponent, t4_ref_bias(weights, n), .is_scaled = true,
-                        t4_ref_block_row_loses_bits(weights, n, exponent)};
+    t4_ref_row row = {exponent, t4_ref_bias(weights, n), .is_scaled = true,
+                      t4_ref_block_row_loses_bits(weights, n, exponent),
+                      .has_factor = weights->format == T4_FORMAT_NVFP4};
+    if (row.has_factor) {
+        row.factor = t4_ref_nvfp4_factor(weights, n);
+        t4_ref_nvfp4_row(weights, n, values);
+    } else {
+        t4_ref_block_row(weights, n, exponent, values);
+    }
+    return row;
 }
 
 static t4_ref_row read_layer_row(const void *source, int64_t n, float *values)

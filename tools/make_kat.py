@@ -162,6 +162,10 @@ class Layer:
         """The contract's V."""
         return F16.nearest(self.weight(i)[0] / TWO**e)
 
+    def forward_row(self, n: int, e: int) -> tuple[list[Fraction], Fraction]:
+        """Its operands, and what multiplies its total."""
+        return [self.operand(n * self.k + k, e) for k in range(self.k)], TWO**e
+
     def lines(self) -> list[str]:
         lines = [
             f"format {self.format}",
@@ -265,7 +269,7 @@ def output(
         layer.row_exponent(n),
         0 if x_dtype == "f16" else binade(max(map(abs, x))) - 14,
     )
-    v = [layer.operand(n * layer.k + k, e) for k in range(layer.k)]
+    v, factor = layer.forward_row(n, e)
     scales: list[Fraction] = []
     if layer.format in TABLES:
         unit, row = F32.nearest(UNITS[layer.format]), range(n * layer.k, (n + 1) * layer.k)
@@ -278,10 +282,11 @@ def output(
         rest = [
             (value - part) * 2**11 for value, part in zip(rest, planes[-1], strict=True)
         ]
-    return in_order(
+    total = in_order(
         in_order(mma_chain(arch, v, planes, chain, scales) for chain in split)
         for split in splits
-    ) * TWO ** (e + d)
+    )
+    return F32.nearest(total * factor) * TWO**d
 
 
 def dequant_file(name: str, kind: type[Layer] = Layer) -> list[str]:

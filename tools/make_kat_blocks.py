@@ -184,12 +184,18 @@ class Microscaled(Blocks):
         if not self.scales:
             return half(self.weight(i)[0] / TWO**e)
         g = self.scaled(Fraction(1), i // self.k) * TWO ** (7 - e)
-        p = (
-            E2M1.value(self.codes[i])
-            * E4M3.value(self.arrays["scale_codes"][i // 16])
-            / 128
-        )
+        p = self.unscaled(i)
         return half(p * half(g) + half(p * half(g - half(g))))
+
+    def unscaled(self, i: int) -> Fraction:
+        scale = E4M3.value(self.arrays["scale_codes"][i // 16])
+        return E2M1.value(self.codes[i]) * scale / 128
+
+    def forward_row(self, n: int, e: int) -> tuple[list[Fraction], Fraction]:
+        if not self.scales:
+            return super().forward_row(n, e)
+        row = [self.unscaled(n * self.k + k) for k in range(self.k)]
+        return row, 128 * self.scaled(Fraction(1), n)
 
 
 def main() -> None:

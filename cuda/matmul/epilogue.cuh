@@ -14,6 +14,12 @@ DEVICE void add_to(Words<4> &total, const Words<4> &part)
         total[i] = as_bits(add(as_float(total[i]), as_float(part[i])));
 }
 
+/* Whether a loop's totals want an f32 for each output, in place of 2^e. */
+template <class Loop, class = void>
+constexpr bool HAS_FACTORS = false;
+template <class Loop>
+constexpr bool HAS_FACTORS<Loop, decltype(void(Loop::SCALES_TOTALS))> = Loop::SCALES_TOTALS;
+
 template <class Shape, class Loop>
 struct Epilogue {
     /* A thread's rows of a pass, and those of them that it has under way at once. */
@@ -26,7 +32,7 @@ struct Epilogue {
 
     const t4_matmul_params &p;
     Work work;
-    Words<1> exponents = {};
+    Words<HAS_FACTORS<Loop> ? 4 : 1> exponents = {}; /* or those factors */
     Bias fetched = {};
     float bias[4] = {};
 
@@ -56,7 +62,9 @@ struct Epilogue {
     DEVICE void fetch_constants()
     {
         u32 n = first_output();
-        if (Loop::NORMALISED && !Loop::ONE_EXPONENT)
+        if constexpr (HAS_FACTORS<Loop>)
+            load_if(n < p.w.n, Nvfp4::factors_address(p.w, n), exponents);
+        else if (Loop::NORMALISED && !Loop::ONE_EXPONENT)
             load_if(n < p.w.n, p.w.exponents + n, exponents);
         if (Loop::HAS_BIAS)
             fetched.fetch(p.w.bias, p.bias_dtype, n, p.w.n);
@@ -76,6 +84,8 @@ struct Epilogue {
 
     DEVICE float scaled(const Words<4> &sums, int i) const
     {
+        if constexpr (HAS_FACTORS<Loop>)
+            return mul(as_float(sums[i]), as_float(exponents[i]));
         int exponent = Loop::ONE_EXPONENT ? p.w.exponent : signed_byte(exponents[0], i);
         return mul(as_float(sums[i]), power_of_two(exponent));
     }

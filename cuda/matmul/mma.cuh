@@ -210,6 +210,7 @@ struct Mma : MmaSums<Shape, !SCALES_SUMS<Format, Shape> && !IS_CROWDED<Format, S
                           WHOLE_QUADS = false, ONE_EXPONENT = Format::PRESCALED, ROLLED = false,
                           CROWDED = IS_CROWDED<Format, Shape>, MAY_BE_EMPTY = !Shape::K_SLICES;
     static constexpr bool CLEARS = Shape::BLOCK_M <= 16; /* these have 128 registers a thread */
+    static constexpr bool SCALES_TOTALS = Format::SCALES_TOTALS;
     static constexpr int ROUND = ROUND_STEPS<Shape, Format>;
 
     const t4_matmul_params &p;

@@ -12,7 +12,8 @@
 
 /* Short kernels cannot afford to wait for the bias at the end; long ones need the registers. */
 template <class Format, class Shape>
-constexpr bool FETCHES_EARLY = Shape::BLOCK_M <= 16 && Format::PRESCALED;
+constexpr bool FETCHES_EARLY = Shape::BLOCK_M <= 16 &&
+                               (Format::PRESCALED || (Format::ROOMY && !Shape::CONVERTS_X));
 
 template <template <class, class> class Engine, class Format, class Shape, class Params>
 DEVICE void run_matmul(const t4_matmul_params &p, const Params &engine_params)

@@ -91,6 +91,8 @@ struct WeightTile {
         static_assert(Normalised, "only normalised weights are sure to fit f16");
         if constexpr (Format::PRESCALED)
             return format.row_f16(step, half, row);
+        else if constexpr (Format::SCALES_TOTALS)
+            return format.unscaled(step, half, row);
         else if constexpr (Format::MAKES_V)
             return format.row_f16(step, half, row, exponents);
         else

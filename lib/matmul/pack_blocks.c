@@ -50,7 +50,7 @@ static void pack_nvfp4_planes(const t4_packer *packer, int64_t n)
 {
     float *planes = (float *)(packer->bytes + packer->packing->layout.scales);
     const float *row = packer->weights->scales + 2 * n;
-    float values[NVFP4_PLANES] = {row[0], row[1], row[0] / row[1]};
+    float values[NVFP4_PLANES] = {row[0], row[1], t4_ref_nvfp4_factor(packer->weights, n)};
     for (int plane = 0; plane < NVFP4_PLANES; plane++)
         planes[t4_pack_index(n, NVFP4_PLANES, plane)] = values[plane];
     for (int64_t next = n + 1; n + 1 == packer->weights->n && next % T4_TILE_ROWS; next++)

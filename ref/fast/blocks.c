@@ -87,9 +87,7 @@ t4_ref_row t4_fast_nvfp4_row(const t4_fast_loops *loops, const t4_weights *weigh
             scales[i] = t4_ref_e4m3_scale(scale_codes[i]);
         loops->scale_table(&codes, table, values + k);
     }
-    float whole = t4_ref_nvfp4_factor(weights, n, ldexp(1, -exponent));
-    float high = t4_f16_to_f32(t4_f32_to_f16(whole));
-    loops->multiply_in_halves(values, weights->k, high, t4_f16_to_f32(t4_f32_to_f16(whole - high)));
-    return (t4_ref_row){exponent, t4_ref_bias(weights, n), .is_scaled = true,
-                        t4_ref_block_row_loses_bits(weights, n, exponent)};
+    return (t4_ref_row){exponent,           t4_ref_bias(weights, n),
+                        .is_scaled = true,  t4_ref_block_row_loses_bits(weights, n, exponent),
+                        .has_factor = true, t4_ref_nvfp4_factor(weights, n)};
 }

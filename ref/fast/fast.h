@@ -31,7 +31,7 @@ void t4_fast_block_row(const t4_fast_loops *loops, const t4_weights *weights, in
                        float *row);
 bool t4_fast_rounds_once(const t4_weights *weights, int64_t n, int exponent);
 
-/* t4_ref_read_block_row for NVFP4, whose V is never rounded just once. */
+/* t4_ref_read_block_row for NVFP4. */
 t4_ref_row t4_fast_nvfp4_row(const t4_fast_loops *loops, const t4_weights *weights, int64_t n,
                              int exponent, float *values);
 

@@ -43,8 +43,6 @@ typedef struct t4_fast_loops {
     void (*scale_e4m3)(const t4_fast_codes *from, float *row);
     /* row = table[code] scale */
     void (*scale_table)(const t4_fast_codes *from, const float table[16], float *row);
-    /* row = R(row high + R(row low)), where R rounds to f16 and f32 holds each product. */
-    void (*multiply_in_halves)(float *row, int64_t count, float high, float low);
     /* Rounds row 2^-exponent to f16. Returns whether any but 0 was below f16's normal range. */
     bool (*narrow)(const float *row, int64_t count, int exponent, uint16_t *halves);
 

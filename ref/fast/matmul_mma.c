@@ -69,7 +69,7 @@ static bool fill_row(const job *j, space *s, int64_t n, int64_t i)
     t4_ref_row row = read_row(j, n, j->is_in_order ? s->row : s->inputs);
     if (!j->is_in_order)
         t4_fast_to_columns(j->matrix->columns, s->inputs, s->row);
-    s->factors[i] = t4_fast_power_of_two(row.exponent);
+    s->factors[i] = row.has_factor ? row.factor : t4_fast_power_of_two(row.exponent);
     s->biases[i] = row.bias;
     bool lost_bits = row.lost_bits;
     int exponent = row.is_scaled ? 0 : row.exponent;

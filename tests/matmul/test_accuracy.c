@@ -61,7 +61,7 @@ TEST_EACH(every_format_is_within_its_bound_of_float64, 0, T4_FORMAT_COUNT)
 }
 
 /* Row m of x picks input m. The result is dequant's: all of it on SIMT, 11 bits of it on MMA,
- * or 12 where the sums are scaled. */
+ * or 12 where the sums are scaled, and 22 for NVFP4. */
 TEST_EACH(one_hot_rows_return_the_weights, 0, T4_FORMAT_COUNT)
 {
     for (int variant = 0; variant < 4; variant++) {
@@ -79,8 +79,10 @@ TEST_EACH(one_hot_rows_return_the_weights, 0, T4_FORMAT_COUNT)
             float rounded = rintf(2048 * frexpf(w[i], &exponent));
             float wanted = options.path == T4_PATH_SIMT ? w[i] : ldexpf(rounded, exponent - 11);
             float got = y[i % weights.k * weights.n + i / weights.k];
-            bool is_scaled = options.path == T4_PATH_MMA && t4_ref_scales_sums(&weights);
-            if (is_scaled ? !(fabsf(got - w[i]) <= 0x1p-12f * fabsf(w[i])) : got != wanted)
+            bool is_scaled = options.path == T4_PATH_MMA &&
+                             (t4_ref_scales_sums(&weights) || _i == T4_FORMAT_NVFP4);
+            float bound = _i == T4_FORMAT_NVFP4 ? 0x1p-22f : 0x1p-12f;
+            if (is_scaled ? !(fabsf(got - w[i]) <= bound * fabsf(w[i])) : got != wanted)
                 ck_abort_msg("variant %d: weight %d is not %a", variant, (int)i, wanted);
         }
     }

@@ -38,10 +38,11 @@ static errors errors_of(const t4_weights *weights)
     float *v = sample_memory(weights->k, sizeof *v);
     errors found = {0};
     for (int64_t n = 0; n < weights->n; n++, w += weights->k) {
-        t4_ref_row row = t4_ref_read_block_row(weights, n, v);
-        ck_assert(!row.lost_bits);
+        int exponent = t4_ref_row_exponent(weights, n);
+        t4_ref_block_row(weights, n, exponent, v);
+        ck_assert(!t4_ref_block_row_loses_bits(weights, n, exponent));
         for (int64_t k = 0; k < weights->k; k++) {
-            double exact = ldexp(w[k], -row.exponent), error = fabs(to_f16(v[k]) - exact);
+            double exact = ldexp(w[k], -exponent), error = fabs(to_f16(v[k]) - exact);
             found.misrounded += to_f16(v[k]) != to_f16(exact);
             found.worst = error == 0 ? found.worst : fmax(found.worst, error / fabs(exact));
         }
@@ -76,7 +77,7 @@ TEST_EACH(other_ratios_stay_within_their_bound, 0, T4_COUNT(with_ratios))
     assert_matches_twin(emulator(), &weights, (t4_matmul_options){.m = 1, .y_dtype = T4_F32});
 }
 
-TEST(nvfp4_stays_within_its_bound)
+TEST(the_backward_pass_of_nvfp4_stays_within_its_bound)
 {
     t4_weights weights = typical_layer(T4_FORMAT_NVFP4, 512, 2048);
     for (int64_t i = 0; i < weights.n * weights.k / 16; i++)

@@ -5,10 +5,13 @@
  *                                 decoder also has row_f16, which never leaves f16
  *   MAKES_V                       whether its row_f16 makes V from raw scales and the rows' e; its
  *                                 row_f32 then takes no factor
+ *   SCALES_TOTALS                 whether the forward pass takes its `unscaled` values, and
+ *                                 multiplies each total by a factor of the row's
  *   LONG_BLOCKS                   whether the steps of a round have the same `block` of Scales
  *   SCALES_SUMS                   whether the MMA path takes its `unscaled` values, and multiplies
  *                                 each step's sum by its `sum_scale`
  *   LIGHT                         whether two steps fit where others keep one
+ *   ROOMY                         whether short kernels can hold the epilogue's constants too
  *   WHOLE                         whether its rows are always whole vec8s, in their own order */
 #pragma once
 
@@ -55,6 +58,7 @@ struct Site {
 struct Decoder {
     static constexpr bool PRESCALED = false, LIGHT = false, WHOLE = false;
     static constexpr bool MAKES_V = false, LONG_BLOCKS = false, SCALES_SUMS = false;
+    static constexpr bool SCALES_TOTALS = false, ROOMY = false;
 
     DEVICE Decoder(const t4_packed &, u32)
     {

@@ -24,7 +24,8 @@ template <class Codes, int SubGroup, bool OrSmall = false>
 struct SubScaled : Decoder {
     using Decoder::Decoder;
     static constexpr int BITS = Codes::BITS;
-    static constexpr bool WHOLE = true, MAKES_V = true, LIGHT = BITS <= 4, LONG_BLOCKS = !OrSmall;
+    static constexpr bool WHOLE = true, MAKES_V = true, ROOMY = true, LIGHT = BITS <= 4,
+                          LONG_BLOCKS = !OrSmall;
 
     struct Scales {
         Words<2> block;
@@ -96,7 +97,8 @@ struct SubScaled : Decoder {
 template <int Bits, int SubGroup, bool OrSmall = false>
 struct WithMins : Decoder {
     static constexpr int BITS = Bits;
-    static constexpr bool WHOLE = true, MAKES_V = true, LIGHT = !OrSmall, LONG_BLOCKS = !OrSmall;
+    static constexpr bool WHOLE = true, MAKES_V = true, ROOMY = OrSmall, LIGHT = !OrSmall,
+                          LONG_BLOCKS = !OrSmall;
     static constexpr bool NARROW = SubGroup == 16, MAY_OFFSET = OrSmall && Bits == 5;
     bool has_offset;
 

@@ -17,7 +17,7 @@ DEVICE Vec8 e2m1_values(const Words<4> &words, int row, int exponent)
 struct Mxfp4 : Decoder {
     using Decoder::Decoder;
     static constexpr int BITS = 4;
-    static constexpr bool WHOLE = true, MAKES_V = true, LIGHT = true;
+    static constexpr bool WHOLE = true, MAKES_V = true, ROOMY = true, LIGHT = true;
 
     struct Scales {
         Words<1> group;
@@ -53,26 +53,31 @@ struct Mxfp4 : Decoder {
     }
 };
 
-/* A tile has three planes of f32 for its rows: the multipliers, the divisors and their quotients.
- * Each path uses only its own, and ptxas drops the other loads. */
+/* A tile has three planes of f32 for its rows: the multipliers, the divisors, and the factors, 2^7
+ * times their quotients. Each kernel uses only its own, and ptxas drops the other loads. */
 struct Nvfp4 : Decoder {
     using Decoder::Decoder;
     static constexpr int BITS = 4;
-    static constexpr bool WHOLE = true, MAKES_V = true, LIGHT = true, LONG_BLOCKS = true;
+    static constexpr bool WHOLE = true, MAKES_V = true, ROOMY = true, LIGHT = true,
+                          SCALES_TOTALS = true;
 
     struct Scales {
-        struct {
-            Words<4> multipliers, divisors, quotients;
-        } block;
+        Words<4> multipliers, divisors, factors;
         Words<1> group;
     };
 
     DEVICE void fetch_scales(const t4_packed &w, Site site, Scales &into) const
     {
-        site.fetch(w.scales, 3, 0, into.block.multipliers);
-        site.fetch(w.scales, 3, 1, into.block.divisors);
-        site.fetch(w.scales, 3, 2, into.block.quotients);
+        site.fetch(w.scales, 3, 0, into.multipliers);
+        site.fetch(w.scales, 3, 1, into.divisors);
+        site.fetch(w.scales, 3, 2, into.factors);
         site.fetch(w.bytes, w.columns / 16, site.column / 16, into.group);
+    }
+
+    /* Those of rows n to n + 3. */
+    static DEVICE u64 factors_address(const t4_packed &w, u32 n)
+    {
+        return w.scales + 4 * (u64)((n / T4_TILE_ROWS * 3 + 2) * T4_TILE_ROWS + n % T4_TILE_ROWS);
     }
 
     /* 2^7 times two rows' scale codes. PRMT extends their signs. */
@@ -86,25 +91,33 @@ struct Nvfp4 : Decoder {
     DEVICE Vec8 row_f32(const Step &step, int half, int row, float) const
     {
         float code = mul(widened(scale_codes(step, row / 2), row % 2), 0x1p-7f);
-        return times(e2m1_values(step.codes[half], row, 14),
-                     divide(mul(code, as_float(step.block.multipliers[row])),
-                            as_float(step.block.divisors[row])));
+        return times(
+            e2m1_values(step.codes[half], row, 14),
+            divide(mul(code, as_float(step.multipliers[row])), as_float(step.divisors[row])));
     }
 
     template <class Step>
-    DEVICE Words<4> row_f16(const Step &step, int half, int row, u32 exponents) const
+    DEVICE Words<4> unscaled(const Step &step, int half, int row) const
     {
-        float factor =
-            mul(as_float(step.block.quotients[row]), power_of_two(7 - signed_byte(exponents, row)));
-        u16 high = f32_to_f16(factor), low = f32_to_f16(sub(factor, f16_to_f32(high)));
         Words<4> pairs;
         UNROLL
-        for (int pair = 0; pair < 4; pair++) {
-            f16x2 exact = mul_f16x2(E2m1Codes::values(step.codes[half], 0, row, pair),
+        for (int pair = 0; pair < 4; pair++)
+            pairs[pair] = mul_f16x2(E2m1Codes::values(step.codes[half], 0, row, pair),
                                     spread(scale_codes(step, row / 2), row % 2));
-            pairs[pair] =
-                fused_f16x2(exact, pair_of(high, high), mul_f16x2(exact, pair_of(low, low)));
-        }
+        return pairs;
+    }
+
+    /* The backward pass sums over rows, so their factors must be in the weights. */
+    template <class Step>
+    DEVICE Words<4> row_f16(const Step &step, int half, int row, u32 exponents) const
+    {
+        float factor = mul(as_float(step.factors[row]), power_of_two(-signed_byte(exponents, row)));
+        u16 high = f32_to_f16(factor), low = f32_to_f16(sub(factor, f16_to_f32(high)));
+        Words<4> pairs = unscaled(step, half, row);
+        UNROLL
+        for (int pair = 0; pair < 4; pair++)
+            pairs[pair] = fused_f16x2(pairs[pair], pair_of(high, high),
+                                      mul_f16x2(pairs[pair], pair_of(low, low)));
         return pairs;
     }
 };
