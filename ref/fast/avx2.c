@@ -60,6 +60,18 @@ INLINE floats look_up(const float table[16], ints codes)
                             (floats)((words)codes << 28));
 }
 
+/* Each half of the table is shuffled by bytes, and an index from 128 up gives 0. */
+INLINE shorts look_up_shorts(const uint16_t table[16], const uint8_t *codes)
+{
+    words bytes = (words)_mm256_mullo_epi16(
+        _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)codes)), _mm256_set1_epi16(0x0202));
+    __m256i index = (__m256i)(bytes + 0x71707170);
+    return (shorts)_mm256_or_si256(
+        _mm256_shuffle_epi8((__m256i)load_pieces((const char *)table, 0), index),
+        _mm256_shuffle_epi8((__m256i)load_pieces((const char *)(table + 8), 0),
+                            _mm256_xor_si256(index, _mm256_set1_epi8(INT8_MIN))));
+}
+
 INLINE shorts larger_shorts(shorts a, shorts b)
 {
     return (shorts)_mm256_max_epi16((__m256i)a, (__m256i)b);

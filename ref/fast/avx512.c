@@ -67,6 +67,13 @@ INLINE floats look_up(const float table[16], ints codes)
     return _mm512_permutexvar_ps((__m512i)codes, load(table));
 }
 
+INLINE shorts look_up_shorts(const uint16_t table[16], const uint8_t *codes)
+{
+    return (shorts)_mm512_permutexvar_epi16(
+        _mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)codes)),
+        _mm512_broadcast_i64x4(_mm256_loadu_si256((const void *)table)));
+}
+
 INLINE shorts larger_shorts(shorts a, shorts b)
 {
     return (shorts)_mm512_max_epi16((__m512i)a, (__m512i)b);

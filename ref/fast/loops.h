@@ -43,6 +43,9 @@ typedef struct t4_fast_loops {
     void (*scale_e4m3)(const t4_fast_codes *from, float *row);
     /* row = table[code] scale */
     void (*scale_table)(const t4_fast_codes *from, const float table[16], float *row);
+    /* halves = table[code], for whole steps. */
+    void (*look_up_halves)(const uint8_t *codes, int64_t count, const uint16_t table[16],
+                           uint16_t *halves);
     /* Rounds row 2^-exponent to f16. Returns whether any but 0 was below f16's normal range. */
     bool (*narrow)(const float *row, int64_t count, int exponent, uint16_t *halves);
 

@@ -1,4 +1,5 @@
 /* The MMA path of ref/matmul.h. */
+#include <float.h>
 #include <math.h>
 
 #include "base/parallel.h"
@@ -14,6 +15,7 @@ typedef struct job {
     const t4_ref_matmul_call *call;
     const t4_ref_matrix *matrix;
     const t4_weights *layer; /* if the matrix is one */
+    uint16_t unscaled[16];   /* its operands, if its sums are scaled */
     bool is_in_order;
     uint8_t places[T4_FAST_STEP];
     int32_t *sources; /* for each place, its input; or K, for padding */
@@ -80,13 +82,35 @@ static bool fill_row(const job *j, space *s, int64_t n, int64_t i)
     return lost_bits;
 }
 
+/* The same where sums are scaled. A step's S is one product, unless that is small. */
+static bool fill_unscaled_row(const job *j, space *s, int64_t n, int64_t i)
+{
+    const t4_weights *layer = j->layer;
+    j->loops->look_up_halves(layer->codes + n * layer->k, layer->k, j->unscaled,
+                             s->tile.values + i * s->tile.width);
+    int exponent = t4_ref_row_exponent(layer, n), shift = __builtin_ctzll(layer->group_size);
+    s->factors[i] = t4_fast_power_of_two(exponent);
+    s->biases[i] = t4_ref_bias(layer, n);
+    float factor = t4_formats[layer->format].unit * t4_fast_power_of_two(-exponent);
+    bool lost_bits = false;
+    for (int64_t step = 0; step < layer->k / 64; step++) {
+        int64_t block = (n * layer->k + 64 * step) >> shift;
+        float absmax = layer->scale_map ? t4_ref_scale(layer, block) : layer->scales[block];
+        bool is_usual = fabsf(absmax) >= FLT_MIN && fabsf(absmax * factor) >= 0x1p-24f;
+        s->tile.scales[step][i] =
+            is_usual ? absmax * factor : t4_ref_sum_scale(layer, n, step, exponent, &lost_bits);
+    }
+    return lost_bits;
+}
+
 static uint32_t output_tile(const job *j, space *s, int64_t first)
 {
     const t4_ref_matmul_call *call = j->call;
     int64_t n = j->matrix->n, count = t4_min(T4_FAST_OUTPUTS, n - first);
     uint32_t flags = 0;
     for (int64_t i = 0; i < count; i++)
-        flags |= fill_row(j, s, first + i, i) ? T4_FLAG_WEIGHT_UNDERFLOW : 0;
+        if ((s->tile.scales ? fill_unscaled_row : fill_row)(j, s, first + i, i))
+            flags |= T4_FLAG_WEIGHT_UNDERFLOW;
     s->tile.next = t4_fast_next_codes(j->layer, first);
     t4_fast_order order = {call->arch, j->places, 64 * call->order.chain_steps,
                            call->order.k_slices};
@@ -111,7 +135,10 @@ static uint32_t output_block(job *j)
         space s = {.tile = t4_fast_new_tile(width),
                    .inputs = t4_fast_zeros(matrix->k + 1, sizeof *s.inputs),
                    .row = t4_fast_zeros(width, sizeof *s.row)};
-        flags = s.tile.values && s.inputs && s.row ? 0 : DECLINED;
+        if (matrix->scales_sums)
+            s.tile.scales = t4_fast_zeros(matrix->columns->steps, sizeof *s.tile.scales);
+        bool has_scales = s.tile.scales || !matrix->scales_sums;
+        flags = s.tile.values && has_scales && s.inputs && s.row ? 0 : DECLINED;
 #pragma omp for reduction(| : of_x)
         for (int64_t row = 0; row < j->x.rows; row++)
             of_x |= flags ? DECLINED : cut_row(j, &s, row);
@@ -120,6 +147,7 @@ static uint32_t output_block(job *j)
         for (int64_t first = 0; first < matrix->n; first += T4_FAST_OUTPUTS)
             flags |= flags & DECLINED ? 0 : output_tile(j, &s, first);
         free(s.tile.values);
+        free(s.tile.scales);
         free(s.inputs);
         free(s.row);
     }
@@ -169,8 +197,11 @@ bool t4_fast_matmul(const t4_ref_matmul_call *call, const t4_ref_columns *column
         return false;
     if (call->order.path == T4_PATH_SIMT)
         return t4_fast_matmul_simt(loops, call, columns, flags);
-    if (call->order.k_slices > 1 && t4_ref_scales_sums(call->weights))
-        return false;
-    t4_ref_matrix matrix = {call->weights->n, call->weights->k, .columns = columns};
-    return multiply(&(job){loops, call, &matrix, .layer = call->weights}, flags);
+    const t4_weights *layer = call->weights;
+    t4_ref_matrix matrix = {layer->n, layer->k, columns,
+                            .scales_sums = call->order.k_slices > 1 && t4_ref_scales_sums(layer)};
+    job j = {loops, call, &matrix, .layer = layer};
+    for (int code = 0; matrix.scales_sums && code < 16; code++)
+        j.unscaled[code] = t4_f32_to_f16(t4_ref_unscaled_value(layer->format, code));
+    return multiply(&j, flags);
 }

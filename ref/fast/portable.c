@@ -74,6 +74,15 @@ INLINE floats look_up(const float table[16], ints codes)
     return (floats){table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]]};
 }
 
+INLINE shorts look_up_shorts(const uint16_t table[16], const uint8_t *codes)
+{
+    shorts values = {0};
+    UNROLL
+    for (int i = 0; i < 2 * LANES; i++)
+        values[i] = (int16_t)table[codes[i]];
+    return values;
+}
+
 INLINE shorts larger_shorts(shorts a, shorts b)
 {
     return (shorts)choose((ints)(a > b), (ints)a, (ints)b);
