@@ -28,7 +28,7 @@ typedef struct t4_buffer {
 
 enum {
     T4_CASE_BUFFERS = 16,
-    T4_CASE_ALLOCATIONS = 56
+    T4_CASE_ALLOCATIONS = 72
 };
 
 /* One call of an operation, with its inputs. It starts as all zeros. */
