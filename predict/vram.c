@@ -151,7 +151,7 @@ static t4_vram_budget count_card(const double *constants, const share *s)
         (items[T4_VRAM_ACTIVATIONS] + items[T4_VRAM_LOGITS] + items[T4_VRAM_WORKSPACE]);
     items[T4_VRAM_ALLOCATOR] +=
         s->options->stack == T4_STACK_T4TWIN && !is_training
-            ? TENSOR_SLACK * s->layers * s->tensors
+            ? s->layers * fmin(TENSOR_SLACK * s->tensors, s->matrix_bytes)
             : constants[T4_LOAD_SLACK] * (items[T4_VRAM_WEIGHTS] + items[T4_VRAM_EMBEDDINGS]);
     budget.dense_share = s->is_quantised ? s->dense_weights / s->matrix_weights : 0;
     items[T4_VRAM_CONTEXT] = CONTEXT_BYTES;

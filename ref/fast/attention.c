@@ -5,6 +5,8 @@
 
 #include "ref/fast/tiles.h"
 
+static_assert((int)KEYS == T4_FAST_LANES, "the loops take a step's logits at once");
+
 void t4_fast_begin_tile(const t4_fast_loops *loops, const tile *t)
 {
     t4_fast_keys *fast = t->fast;
