@@ -93,7 +93,7 @@ def main() -> None:
     print("file | perplexity: t4twin, llama.cpp | tokens alike | largest gap in logits")
     for path in args.models:
         model = t4twin.from_pretrained(path, dtype=args.dtype)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
+        tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(
             path.parent, gguf_file=path.name
         )
         ours = perplexity(model, tokenizer, path, args.text, args.chunks)
