@@ -31,7 +31,7 @@ static char *demangled(const char *name)
     char *plain = cxa_demangle ? cxa_demangle(name, NULL, NULL, &status) : NULL;
     /* numba gives each kernel a long ABI tag. */
     for (char *tag = plain, *end; tag && (tag = strstr(tag, "[abi:")) && (end = strchr(tag, ']'));)
-        memmove(tag, end + 1, strlen(end));
+        memmove(tag, end + 1, strlen(end + 1) + 1);
     return plain;
 }
 

@@ -118,8 +118,10 @@ bool t4_ptx_find_live(ptx_decoder *decoder, ptx_liveness *live)
     uint64_t **places[] = {live->before, live->after};
     for (int side = 0; side < 2; side++) {
         for (uint32_t i = 0; i < live->length; i++) {
-            places[side][i] = places[side][i] ? next : NULL;
-            next += places[side][i] ? live->words : 0;
+            if (!places[side][i])
+                continue;
+            places[side][i] = next;
+            next += live->words;
         }
     }
     for (int pass = 0; pass < MOST_PASSES; pass++)

@@ -31,6 +31,7 @@
 #define EIGHT(name) "{" name "0," name "1," name "2," name "3," name "4," name "5," name "6," name "7}"
 #define ONES "{r1, r1, r1, r1, r1, r1, r1, r1}, "
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that reads best */
 static const struct border {
     const char *name;
     snippet code;
