@@ -31,14 +31,21 @@ static void show_case(void *context, const char *op, const char *label, const ch
         fprintf(stderr, "%s\n", failure);
     else if (line->verbose)
         printf("ok   %s %s\n", op, label);
-    cli_progress(op, (uint64_t)(totals->passed + totals->failed), (uint64_t)totals->planned);
+    cli_progress(op, (uint64_t)(totals->passed + totals->failed + totals->older), (uint64_t)totals->planned);
+}
+
+static void show_older_case(void *context, const char *op, const char *label)
+{
+    (void)context;
+    cli_progress(op, 0, 0);
+    printf("SKIP %s %s: its answer is of an older contract, and has moved\n", op, label);
 }
 
 static t4_status read_options(verify_line *line, t4_verify_options *options, t4_error *error)
 {
     static const char *const sizes[] = {"tiny", "full", "model"};
     *options = (t4_verify_options){
-        .op = line->op, .format = line->format, .seed = 1, .callback = show_case, .context = line};
+        .op = line->op, .format = line->format, .seed = 1, .callback = show_case, .context = line, .older_callback = show_older_case};
     uint64_t first = 0, count = line->one_case ? 1 : 0;
     int size = T4_CASES_TINY;
     T4_TRY(cli_parse_number("--seed", line->seed, 0, UINT64_MAX, &options->seed, error));
@@ -74,7 +81,7 @@ static t4_status verify_on(t4_device *device, const verify_line *line,
     printf("%" PRId64 " known answers, %" PRId64 " generated cases\n", known,
            totals.planned - known);
     printf("%" PRId64 " passed, %" PRId64 " failed, %" PRId64 " skipped\n", totals.passed,
-           totals.failed, totals.skipped);
+           totals.failed, totals.skipped + totals.older);
     return totals.failed
                ? T4_FAIL(error, T4_ERR_MISMATCH, "%" PRId64 " cases failed", totals.failed)
                : T4_OK;

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "harness/builder.h"
+#include "harness/contracts.h"
 #include "lib/device/device.h"
 
 typedef struct verifier {
@@ -153,8 +154,18 @@ static t4_status verify_known_case(const verifier *run, const char *path, const 
     snprintf(replay, sizeof replay, "--known %s", path);
     T4_SCOPED(t4_case_free) t4_case test = {0};
     t4_error detail;
+    bool may_have_moved;
+    T4_TRY(t4_kat_check_contract(kat, op, &may_have_moved, error));
     t4_status outcome = check_known(run, op, kat, &test, &detail);
     run->totals->planned++;
+    /* The case still serves to compare the device with today's twin. */
+    if (outcome == T4_ERR_MISMATCH && may_have_moved &&
+        (outcome = t4_case_check(op, &test, run->device, &detail)) == T4_OK) {
+        run->totals->older++;
+        if (run->options->older_callback)
+            run->options->older_callback(run->options->context, op->name, label);
+        return T4_OK;
+    }
     return record(run, op, label, outcome, &detail, replay, error);
 }
 

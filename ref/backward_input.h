@@ -1,4 +1,4 @@
-/* matmul_backward_input, contract 1: dx[m][k] = sum over n of dy[m][n] W[n][k].
+/* matmul_backward_input, contract 2: dx[m][k] = sum over n of dy[m][n] W[n][k].
  *
  * It is the MMA path of matmul.h, with dy as x, W's transpose as the weights and no bias, and with
  * these differences.

@@ -1,4 +1,4 @@
-/* matmul, contract 1: y[m][n] = sum over k of x[m][k] W[n][k], plus bias[n].
+/* matmul, contract 2: y[m][n] = sum over k of x[m][k] W[n][k], plus bias[n].
  * W is the f32 value that t4twin/weights.h defines. RN rounds to nearest f32, ties to even.
  *
  * Columns. Inputs are sorted by group, stably. Each group is padded with zeros to a multiple of

@@ -27,6 +27,7 @@ TABLES = {
     for name, text in [("nf4", NF4), ("fp4", FP4)]
 }
 UNITS = {"nf4": Fraction("0.53"), "fp4": Fraction(2, 3)}
+SECOND_CONTRACT = ("op matmul", "op matmul_backward_input", "op norm_gate_up")
 TWO = Fraction(2)
 
 
@@ -392,7 +393,8 @@ def backward_file(name: str, n: int, m: int, kind: type[Layer] = Layer) -> list[
 def write_files(source: str, files: dict[str, list[str]]) -> None:
     """Into the folder that the command line names."""
     for name, lines in files.items():
-        text = "\n".join(["t4twin-kat 1", f"source {source}", *lines, ""])
+        contract = ["contract 2"] * (lines[0] in SECOND_CONTRACT)
+        text = "\n".join(["t4twin-kat 1", f"source {source}", *contract, *lines, ""])
         Path(sys.argv[1], f"{name}.kat").write_text(text)
 
 

@@ -12,7 +12,7 @@
 #include "t4twin/matmul.h"
 
 /* The version of the contracts that say what each output bit is. */
-#define T4_LAYERS_CONTRACT 1
+#define T4_LAYERS_CONTRACT 2
 
 /* Loads the kernels of RMSNorm, SwiGLU and their gradients, which their first calls would otherwise
  * do. After it, even a first call can be captured in a CUDA graph. */

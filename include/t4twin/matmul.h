@@ -8,7 +8,7 @@
 #include "t4twin/weights.h"
 
 /* The version of the contracts that say what each output bit is. */
-#define T4_MATMUL_CONTRACT 1
+#define T4_MATMUL_CONTRACT 2
 
 typedef struct t4_layer t4_layer;
 

@@ -19,6 +19,7 @@ typedef struct t4_verify_totals {
     int64_t failed;
     int64_t skipped; /* known answers of another architecture */
     int64_t planned;
+    int64_t older; /* known answers of an older contract, whose bits have moved since */
 } t4_verify_totals;
 
 /* Called after each case. `failure` is NULL, or a report that ends with how to replay the case. */
@@ -34,6 +35,7 @@ typedef struct t4_verify_options {
     int64_t case_count; /* of each operation; 0 for the size's own number */
     t4_verify_callback *callback;
     void *context;
+    void (*older_callback)(void *context, const char *op, const char *label); /* or NULL */
 } t4_verify_options;
 
 /* The operations' names; NULL after the last. */

@@ -1,4 +1,4 @@
-/* norm_gate_up, contract 1, is three others in turn:
+/* norm_gate_up, contract 2, is three others in turn:
  *
  *   h        = rmsnorm(x, residual), rounded to f16
  *   gate, up = the batch-invariant matmuls of h on the MMA path, kept in f32

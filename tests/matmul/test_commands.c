@@ -157,6 +157,20 @@ TEST(a_wrong_known_answer_is_a_mismatch)
     ASSERT_CONTAINS(run.err, "y[0]  known 0x5b01 (224.125)  emu 0x5b00 (224)");
 }
 
+TEST(an_answer_of_an_older_contract_is_no_fault)
+{
+    const char *known = "tests/matmul/contract_1.kat";
+    test_output run = test_run("t4 verify --on emu --known %s", known);
+    ASSERT_EXIT(run, 0);
+    ASSERT_CONTAINS(run.out, "turing: its answer is of an older contract");
+    ASSERT_CONTAINS(run.out, "1 passed, 0 failed, 2 skipped");
+    const char *relabel = "sed '1a contract %d' %s | t4 verify --on ref --known /dev/stdin";
+    ASSERT_EXIT(test_run("%s", test_format(relabel, 2, known)), 1);
+    run = test_run("%s", test_format(relabel, 3, known));
+    ASSERT_EXIT(run, 2);
+    ASSERT_CONTAINS(run.err, "matmul has no contract 3");
+}
+
 TEST(every_command_has_help)
 {
     test_output run = test_run("for c in $(t4 --help | sed -n 's/^  \\([a-z]*\\) .*/\\1/p'); do t4 "
