@@ -31,7 +31,8 @@ static void show_case(void *context, const char *op, const char *label, const ch
         fprintf(stderr, "%s\n", failure);
     else if (line->verbose)
         printf("ok   %s %s\n", op, label);
-    cli_progress(op, (uint64_t)(totals->passed + totals->failed + totals->older), (uint64_t)totals->planned);
+    cli_progress(op, (uint64_t)(totals->passed + totals->failed + totals->older),
+                 (uint64_t)totals->planned);
 }
 
 static void show_older_case(void *context, const char *op, const char *label)
@@ -44,8 +45,12 @@ static void show_older_case(void *context, const char *op, const char *label)
 static t4_status read_options(verify_line *line, t4_verify_options *options, t4_error *error)
 {
     static const char *const sizes[] = {"tiny", "full", "model"};
-    *options = (t4_verify_options){
-        .op = line->op, .format = line->format, .seed = 1, .callback = show_case, .context = line, .older_callback = show_older_case};
+    *options = (t4_verify_options){.op = line->op,
+                                   .format = line->format,
+                                   .seed = 1,
+                                   .callback = show_case,
+                                   .context = line,
+                                   .older_callback = show_older_case};
     uint64_t first = 0, count = line->one_case ? 1 : 0;
     int size = T4_CASES_TINY;
     T4_TRY(cli_parse_number("--seed", line->seed, 0, UINT64_MAX, &options->seed, error));

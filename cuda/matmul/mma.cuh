@@ -88,7 +88,7 @@ struct MmaSums {
         float scales[T4_LANE_ROWS];
         UNROLL
         for (int i = 0; i < 2 * T4_LANE_ROWS; i++)
-            a[i / 4][i % 4] = format.unscaled(step, i / 4, i % 4);
+            a[i / 4][i % 4] = format.template unscaled<(Fragments <= 2)>(step, i / 4, i % 4);
         UNROLL
         for (int row = 0; row < T4_LANE_ROWS; row++)
             scales[row] = format.sum_scale(step, row, tile.factor(step, row));

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/util.h"
-#include "lib/matmul/pack.h"
+#include "ref/formats.h"
 
 static const char *const path_names[] = {"auto", "simt", "mma"};
 
@@ -34,7 +34,7 @@ static const t4_dispatch turing = {{
 /* From `t4 bench --calibrate` on an H100. */
 static const t4_dispatch hopper = {{
     {{0, 0, 0, 0}, {1, 0, 0, 0}, {4, 4, 1, 1}},
-    {{0, 0, 0, 0}, {1, 1, 0, 0}, {4, 4, 4, 4}},
+    {{1, 1, 1, 1}, {1, 1, 1, 1}, {4, 4, 4, 4}},
 }};
 
 t4_path t4_choose_path(const t4_target *target, t4_format format, int64_t n,
@@ -54,7 +54,7 @@ t4_path t4_choose_path(const t4_target *target, t4_format format, int64_t n,
     int waves = 0;
     while (waves < T4_WAVE_CLASSES - 1 && tiles > (int64_t)target->sms << waves)
         waves++;
-    bool computed = t4_usual_decoder(format)->scales != T4_SCALES_F16;
+    bool computed = t4_formats[format].codes == T4_CODES_TABLE;
     int limit = table->simt_up_to[computed ? T4_WEIGHTS_COMPUTED : T4_WEIGHTS_SCALED]
                                  [options->x_dtype][waves];
     t4_path path = options->m <= limit && limit ? T4_PATH_SIMT : T4_PATH_MMA;

@@ -5,7 +5,7 @@
 #include "cuda/plan.h"
 #include "t4twin/matmul.h"
 
-/* Scaled codes (integers, FP8) decode in f16; computed ones (tables, K-quants) go through f32. */
+/* NF4 and FP4 are computed: their SIMT weights are no dearer than the mma's. Others are scaled. */
 enum {
     T4_WEIGHTS_SCALED,
     T4_WEIGHTS_COMPUTED,

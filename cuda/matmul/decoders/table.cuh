@@ -25,11 +25,13 @@ struct Table : TableLookup {
     static constexpr bool WHOLE = true, SCALES_SUMS = true;
     Words<4> planes[2];
     float unit;
+    u32 f16_entry; /* as `entry` */
 
     DEVICE Table(const t4_packed &w, u32 lane)
         : TableLookup(w, lane), planes{load<4>(w.table + T4_TABLE_PLANES),
                                        load<4>(w.table + T4_TABLE_PLANES + 16)},
-          unit(as_float(load<1>(w.table + T4_TABLE_UNIT)[0]))
+          unit(as_float(load<1>(w.table + T4_TABLE_UNIT)[0])),
+          f16_entry(by_planes(lane % T4_TABLE_ENTRIES)[0] & 0xffff)
     {
     }
 
@@ -55,10 +57,9 @@ struct Table : TableLookup {
 
     /* PRMT looks up four bytes among eight. A selector with its top bit set gives that byte's sign
      * instead, which the planes allow for: see lib/matmul/pack_table.c. */
-    template <class Step>
-    DEVICE Words<4> unscaled(const Step &step, int half, int row) const
+    DEVICE Words<4> by_planes(u32 low) const
     {
-        u32 low = step.codes[half][row], high = low ^ 0x88888888;
+        u32 high = low ^ 0x88888888;
         Words<4> pairs;
         UNROLL
         for (int i = 0; i < 4; i += 2, low >>= 16, high >>= 16) {
@@ -71,6 +72,24 @@ struct Table : TableLookup {
             pairs[i + 1] = prmt(bytes[0], bytes[1], 0x7362);
         }
         return pairs;
+    }
+
+    DEVICE Words<4> by_shuffles(u32 word) const
+    {
+        Words<4> pairs;
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            pairs[i] = shuffle(f16_entry, word >> 8 * i) +
+                       shuffle(f16_entry, word >> (8 * i + 4)) * 0x10000;
+        return pairs;
+    }
+
+    /* Decode is bound by the ALU, so it leaves one row in four to the shuffle. */
+    template <bool Decode, class Step>
+    DEVICE Words<4> unscaled(const Step &step, int half, int row) const
+    {
+        u32 word = step.codes[half][row];
+        return Decode && row == 0 ? by_shuffles(word) : by_planes(word);
     }
 
     template <class Step>
