@@ -37,7 +37,7 @@ typedef struct prices {
 } prices;
 
 /* A T4's follow the energy in `t4 model launch`, and serve other GPUs too. An H100's are timed. */
-static const prices turing = {8, 0.5, 150, 500, 2, 1.5, 0.1, 2},
+static const prices turing = {8, 0.5, 150, 500, 2, 1.5, 0.085, 2},
                     hopper = {24, 0.3, 450, 1000, 2.5, 1.5, 0.02, 1};
 
 const t4_tiling *t4_tiling_at(bool backward, size_t index)

@@ -107,7 +107,7 @@ TEST_EACH(launch_policies_change_no_bit_and_leave_the_counters_ready, 0, 3)
     t4_workspace workspace;
     t4_address on_x, on_y;
     ASSERT_OK(t4_layer_create(device, &weights, &layer, &error));
-    ASSERT_OK(t4_workspace_create(device, 1 << 20, &workspace, &error));
+    ASSERT_OK(t4_workspace_create(device, 1 << 22, &workspace, &error));
     ASSERT_OK(t4_device_alloc(device, (size_t)m * K * 2, &on_x, &error));
     ASSERT_OK(t4_device_alloc(device, y_bytes, &on_y, &error));
     ASSERT_OK(t4_device_write(device, on_x, x, (size_t)m * K * 2, &error));
