@@ -142,6 +142,7 @@ t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int k_slices, int64_t
                                t4_plan *plan, t4_error *error)
 {
     int64_t m = args->m;
+    assert(k_slices >= 2 && k_slices <= 8);
     if (m == 0)
         return T4_OK;
     t4_packed gate = t4_place_packing(pair->packings[0], pair->memory[0]),

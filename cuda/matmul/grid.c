@@ -63,6 +63,7 @@ int t4_tiling_shared_bytes(const t4_tiling *tiling, int k_slices)
 /* As many as a T4's SM holds, within the cap, and at least one. */
 static int64_t blocks_per_sm(const t4_matmul_grid *grid, int cap_percent)
 {
+    assert(grid->threads > 0 && grid->shared_bytes > 0);
     int64_t warps = t4_min(grid->tiling->threads / 32, T4_SM_WARPS * cap_percent / 100);
     return t4_max(1, t4_min(32 * warps / grid->threads, T4_SM_SHARED_BYTES / grid->shared_bytes));
 }
