@@ -146,9 +146,9 @@ static double estimate(const t4_grid_request *request, const t4_matmul_grid *gri
     if (grid->splits > 1)
         cost += turns * price->piece +
                 (2 * items + (double)grid->splits) * rows * tiling->warps_n * price->spill;
-    /* Blocks that share an SM run at uneven speeds there, and some come too early. */
-    if (grid->share_steps && grid->blocks > grid->sms && price == &hopper)
-        cost *= 1.1;
+    /* Half as many barriers. A T4's energy does not show them. */
+    if (tiling->round > 1 && price == &hopper)
+        cost *= 0.94;
     if (grid->share_steps) {
         double sets = 2 * grid->share_steps % grid->chain_steps == 0 ? 0.5
                       : tiling->in_turn                              ? 1.5

@@ -33,7 +33,7 @@ static const t4_dispatch turing = {{
 
 /* From `t4 bench --calibrate` on an H100. */
 static const t4_dispatch hopper = {{
-    {{0, 0, 0, 0}, {1, 0, 0, 0}, {4, 4, 1, 1}},
+    {{0, 0, 0, 0}, {1, 0, 0, 0}, {4, 4, 4, 4}},
     {{1, 1, 1, 1}, {1, 1, 1, 1}, {4, 4, 4, 4}},
 }};
 
