@@ -10,7 +10,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-FORMATS = {"u4": "#1f6fb2", "fp8": "#2a9d6a", "u3": "#c98a1b", "nf4": "#a24fa0"}
+FORMATS = {"u4": "#1f6fb2", "fp8": "#2a9d6a", "q4_k": "#c98a1b", "nf4": "#a24fa0"}
 LAYERS = [(14336, 4096), (4096, 14336), (28672, 8192)]
 BATCHES = [1, 16, 64, 2048]
 BAR = 0.2
