@@ -51,6 +51,16 @@ void t4_name_tiling(t4_work *work, t4_format format, bool backward, const t4_til
              (int)rows);
 }
 
+/* A kernel that puts off a step's last mma starts each item with as many on zeros. */
+static double idle_flops(const t4_matmul_grid *grid, t4_format format, bool backward)
+{
+    bool puts_off =
+        backward || (grid->tiling->block_m > 64 ? t4_usual_decoder(format)->scales == T4_SCALES_F16
+                                                : !t4_formats[format].flat);
+    return puts_off *
+           (double)(grid->items * grid->threads * grid->tiling->put_off * T4_STEP_COLUMNS);
+}
+
 static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t k, bool backward)
 {
     t4_format format = T4_FORMAT_S4;
@@ -75,7 +85,7 @@ static t4_status packed_product(const request *r, int64_t m, int64_t n, int64_t 
     *r->work = (t4_work){weights * weight_bytes + 2.0 * (double)(m * k),
                          2.0 * (double)(m * n) + partial_bytes,
                          2 * weights * (double)m,
-                         2 * decoded * rows,
+                         2 * decoded * rows + idle_flops(&grid, format, backward),
                          .fill = t4_matmul_fill(&grid),
                          .launches = 1};
     t4_name_tiling(r->work, format, backward, grid.tiling, grid.tile_rows);

@@ -142,7 +142,6 @@ t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int k_slices, int64_t
                                t4_plan *plan, t4_error *error)
 {
     int64_t m = args->m;
-    assert(k_slices >= 2 && k_slices <= 8);
     if (m == 0)
         return T4_OK;
     t4_packed gate = t4_place_packing(pair->packings[0], pair->memory[0]),
@@ -151,6 +150,7 @@ t4_status t4_plan_norm_gate_up(const t4_packed_pair *pair, int k_slices, int64_t
              up_bias_dtype = t4_place_bias(&up, args->up_bias, args->bias_dtype);
     int tile_threads = 2 * 32 * k_slices, most = T4_GATE_UP_THREADS / tile_threads;
     int tiles = choose_block_tiles(gate.tiles, most, m, target->sms), blocks_per_sm = most / tiles;
+    assert(blocks_per_sm > 0);
     int64_t step_bytes = 2 * T4_STEP_COLUMNS * (int64_t)k_slices; /* of every chain */
     int64_t row_bytes = (T4_SM_SHARED_BYTES / blocks_per_sm - T4_GATE_UP_NORM_BYTES) / m;
     int64_t held = t4_min(chain_steps, (row_bytes - T4_GATE_UP_ROW_PADDING) / step_bytes / 2 * 2);

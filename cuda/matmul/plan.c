@@ -46,7 +46,8 @@ t4_matmul_grid t4_forward_grid(const t4_grid_request *request)
     const t4_matmul_options *options = request->options;
     int rows = t4_joined_tiling.block_m;
     /* That kernel is not persistent, so it keeps no cap below the 50% that its registers allow. */
-    if (request->path == T4_PATH_MMA && options->m <= rows && t4_occupancy_cap(options) >= 50 &&
+    if (!request->wish.kernel && request->path == T4_PATH_MMA && options->m <= rows &&
+        t4_occupancy_cap(options) >= 50 &&
         converted_bytes(request->w, options->x_dtype, options->m, request->k_slices))
         return t4_make_grid(request, &t4_joined_tiling, request->k_slices, rows);
     return t4_choose_grid(request);

@@ -250,6 +250,10 @@ t4_status t4_generate_matmul(const t4_case_request *request, t4_case *test, t4_e
     t4_layer_recipe recipe = {(t4_format)request->format, .unusual = layer % T4_DECODERS};
     t4_values values = T4_VALUES_NORMAL;
     draw_options(draws, regime, test);
+    /* With no wish, bf16 x goes to the joined kernel. */
+    if (regime->high <= 8 && request->size == T4_CASES_FULL && at.theme != HANDED_OVER &&
+        t4_draw_one_in(draws, 2))
+        state->layer.shape.wish.kernel = NULL;
     if (at.theme == FREE) {
         values = (t4_values)t4_max(0, t4_draw_range(draws, -2, T4_VALUES_KINDS - 1));
         draw_shape(request, &recipe);
