@@ -15,8 +15,8 @@
  * Here c, z and s q - z are rounded to 11 bits however large they are.
  *
  * Either has lost bits if f16 cannot hold d 2^-e or m 2^-e, which needs e > 0. Otherwise V is
- * W 2^-e rounded once, unless m / d is outside 1 to 32 in Q2_K, Q4_K or Q5_K; it is then within
- * 2.2 times that rounding's bound of 2^-11.
+ * (d s q - m t) 2^-e rounded once, unless m / d is outside 1 to 32 in Q2_K, Q4_K or Q5_K; it is
+ * then within 2.2 times that rounding's bound of 2^-11.
  *
  * MXFP4 has V = R(W 2^-e), with W taken before it can overflow, and half of a scale counting
  * towards e.
