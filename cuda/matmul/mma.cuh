@@ -87,9 +87,6 @@ struct MmaSums {
         Words<4> a[2][T4_LANE_ROWS];
         float scales[T4_LANE_ROWS];
         UNROLL
-        for (int i = 0; i < 2 * T4_LANE_ROWS; i++)
-            a[i / 4][i % 4] = format.template unscaled<(Fragments <= 2)>(step, i / 4, i % 4);
-        UNROLL
         for (int row = 0; row < T4_LANE_ROWS; row++)
             scales[row] = format.sum_scale(step, row, tile.factor(step, row));
         UNROLL
@@ -101,6 +98,9 @@ struct MmaSums {
             float own[2 * together][4] = {};
             UNROLL
             for (int half = 0; half < 2; half++) {
+                UNROLL
+                for (int row = 0; first == 0 && row < T4_LANE_ROWS; row++)
+                    a[half][row] = format.template unscaled<(Fragments <= 2)>(step, half, row);
                 Words<4> b[together];
                 UNROLL
                 for (int i = 0; i < together; i++)

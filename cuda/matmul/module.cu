@@ -82,12 +82,8 @@ DEVICE void run_joined(const t4_joined_params &joined)
 {
     using Loop = JoinedMma<Format, Shape>;
     const t4_routing &routing = joined.common.routing;
-    if (routing.count) {
-        t4_group group = group_at(routing, block_index_y());
-        if (!has_product<Shape>(joined.common, group))
-            return;
-        prefetch_constants(joined.common, group.expert);
-    }
+    if (routing.count && !has_product<Shape>(joined.common, group_at(routing, block_index_y())))
+        return;
     u32 item = block_index();
     const t4_matmul_params p = locate_product(joined, item);
     Format format(p.w, thread_index() % WARP);

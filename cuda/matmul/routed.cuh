@@ -57,17 +57,6 @@ DEVICE bool has_product(const t4_matmul_params &p, const t4_group &group)
     return false;
 }
 
-/* Decode cannot afford to wait for what its epilogue reads. */
-DEVICE void prefetch_constants(const t4_matmul_params &p, u32 expert)
-{
-    u32 n = block_index() * T4_TILE_ROWS + thread_index();
-    if (thread_index() >= T4_TILE_ROWS || n >= p.w.n)
-        return;
-    prefetch_to_l2(p.routing.trailer + (u64)expert * p.routing.stride);
-    if (p.w.bias)
-        prefetch_to_l2(p.w.bias + ((u64)expert * p.w.n + n) * size_of(p.bias_dtype));
-}
-
 /* Makes the product of expert 0 into the group's. */
 template <int Pass>
 DEVICE void narrow_to_group(t4_matmul_params &p, const t4_group &group)
