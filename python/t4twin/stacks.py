@@ -130,9 +130,7 @@ class StackedWeight(QuantizedWeight):
     matrix: Any
 
     def is_whole(self) -> bool:
-        stack = self.matrix
-        is_same = self.shape == stack.shape and self.dtype == stack.dtype
-        return is_same and stack.note is not None and self.is_contiguous()
+        return is_stacked(self)
 
     def dequantize(self) -> Tensor:
         stack = self.matrix
@@ -181,7 +179,14 @@ class StackedWeight(QuantizedWeight):
 
 
 def is_stacked(tensor: Any) -> bool:
-    return isinstance(tensor, StackedWeight) and tensor.is_whole()
+    """As `is_whole`, which torch.compile would take for an operation on the tensor."""
+    return (
+        isinstance(tensor, StackedWeight)
+        and tensor.note is not None
+        and tensor.dtype == tensor.matrix.dtype
+        and tensor.is_contiguous()
+        and tensor.shape == tensor.matrix.shape
+    )
 
 
 def _empty(dtype: torch.dtype, **fields: Any) -> Stack:
