@@ -2,6 +2,8 @@
 OUTSIDE ?= $(wildcard ../shared/data)
 export OUTSIDE
 export T4_BUILD := $(BUILD)
+# Steps run side by side, so a thread that spins takes another's core.
+check check-full check-interop: export OMP_WAIT_POLICY ?= passive
 
 SUITE_SOURCES := $(call find_files,tests,test_*.c)
 SUITES := $(SUITE_SOURCES:%.c=$(BUILD)/%)

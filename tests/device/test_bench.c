@@ -37,7 +37,7 @@ TEST(every_benchmark_checks_and_reports_its_operation)
                                               : *op == &t4_op_dgemm ? "exact"
                                                                     : NULL,
                                     .m = 3,
-                                    .n = 40,
+                                    .n = *op == &t4_op_attention_backward ? 2 : 40, /* its batch */
                                     .k = 128,
                                     .samples = 1,
                                     .callback = count_ours,
