@@ -100,7 +100,7 @@ struct JoinedMma : Mma<Format, Shape> {
         if (work.thread < Shape::BLOCK_M)
             store_shared<1>(Shape::largest_address(work.thread), {0});
         sync_block();
-        constexpr int batch = 6;
+        constexpr int batch = sizeof(typename Format::Scales) > 32 ? 4 : 6; /* as registers allow */
         NO_UNROLL
         for (u32 first = work.thread >> bits; first < count; first += batch * apart) {
             Words<4> vec8s[batch] = {};
