@@ -3,7 +3,7 @@ OUTSIDE ?= $(wildcard ../shared/data)
 export OUTSIDE
 export T4_BUILD := $(BUILD)
 # Steps run side by side, so a thread that spins takes another's core.
-check check-full check-interop: export OMP_WAIT_POLICY ?= passive
+check check-full check-ptx check-interop: export OMP_WAIT_POLICY ?= passive
 
 SUITE_SOURCES := $(call find_files,tests,test_*.c)
 SUITES := $(SUITE_SOURCES:%.c=$(BUILD)/%)
@@ -38,9 +38,12 @@ $(SUITES:=.log): %.log: % $(BUILD)/t4 FORCE
 	@tools/tally step $@ $<
 
 # Other files in mk/ add their steps' logs as prerequisites of these.
-.PHONY: check check-full check-gpu FORCE
+.PHONY: check check-full check-gpu check-ptx FORCE
 check check-full: $(CPU_SUITES:=.log)
 check-gpu: $(GPU_SUITES:=.log)
+# The part of `check` that a second PTX compiler needs again.
+PTX_AREAS := attention dense device emu experts head layers matmul ops sass train
+check-ptx: $(filter $(foreach area,$(PTX_AREAS),$(BUILD)/tests/$(area)/%) %/test_example.log,$(CPU_SUITES:=.log))
 check-full: export T4_FULL := 1
-check check-full check-gpu:
+check check-full check-gpu check-ptx:
 	@tools/tally sum $(filter %.log,$^)

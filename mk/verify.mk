@@ -16,10 +16,10 @@ $(VERIFY)/gpu_model.log: ARGS = --on cuda --size model
 $(VERIFY)/%.log: $(BUILD)/t4 FORCE
 	@tools/tally step $@ $< verify $(ARGS)
 
-check check-full: $(patsubst %,$(VERIFY)/%.log,ref_turing ref_hopper emu emu_shuffled)
+check check-full check-ptx: $(patsubst %,$(VERIFY)/%.log,ref_turing ref_hopper emu emu_shuffled)
 check-full: $(VERIFY)/emu_full.log
 ifneq ($(PTXAS),)
-check check-full: $(VERIFY)/sass.log
+check check-full check-ptx: $(VERIFY)/sass.log
 check: $(if $(filter nvcc,$(PTX_COMPILER)),$(VERIFY)/sass_shuffled.log)
 check-full: $(VERIFY)/sass_shuffled.log $(VERIFY)/sass_full.log
 endif
