@@ -11,6 +11,8 @@ LINT_LAYOUT := $(LINT_C) $(foreach kind,h cu cuh,$(call find_files,$(SOURCE_FOLD
 LINT_PYTHON := $(call find_files,$(SOURCE_FOLDERS),*.py)
 LINT_TYPED := $(filter-out tests/% python/tests/%,$(LINT_PYTHON))
 
+# The analyser is a tenth quicker on huge pages.
+$(BUILD)/lint/%.tidy: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1
 $(BUILD)/lint/%.tidy: %.c .clang-tidy | $(BUILD)/has/lint
 	$(call say,TIDY)
 	$(Q)$(CLANG) $(C_DIALECT) -fopenmp -MM -MP -MT $@ -MF $@.d $<

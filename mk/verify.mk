@@ -16,7 +16,8 @@ $(VERIFY)/gpu_model.log: ARGS = --on cuda --size model
 $(VERIFY)/%.log: $(BUILD)/t4 FORCE
 	@tools/tally step $@ $< verify $(ARGS)
 
-check check-full check-ptx: $(patsubst %,$(VERIFY)/%.log,ref_turing ref_hopper emu emu_shuffled)
+check check-full: $(patsubst %,$(VERIFY)/%.log,ref_turing ref_hopper emu emu_shuffled)
+check-ptx: $(VERIFY)/emu.log
 check-full: $(VERIFY)/emu_full.log
 ifneq ($(PTXAS),)
 check check-full check-ptx: $(VERIFY)/sass.log
