@@ -24,6 +24,12 @@ static int64_t pick_number(t4_builder *builder, const char *key, int64_t usual, 
     return number;
 }
 
+/* Every eighth round has the keys for a batch-invariant call to merge its chains twice. */
+static bool merges_chains(const t4_builder *builder)
+{
+    return builder->request.size == T4_CASES_FULL && builder->request.index / 12 % 8 == 7;
+}
+
 /* Cases take the kernels in turn: few rows or many, at each head size. */
 static void pick_shape(t4_builder *builder, t4_attention_args *args)
 {
@@ -38,7 +44,8 @@ static void pick_shape(t4_builder *builder, t4_attention_args *args)
     int64_t most_keys = (is_many ? (is_tiny ? 100 : 200) : 1600) * 64 / size * (index / 6 % 2 + 1);
     args->queries = t4_pick_size(builder, "m", t4_ceil_div(rows, group));
     args->batch = t4_pick_size(builder, "n", t4_draw_one_in(draws, 3) ? 2 : 1);
-    args->keys = t4_pick_size(builder, "k", t4_builder_size(builder, most_keys, 32));
+    args->keys = t4_pick_size(
+        builder, "k", t4_builder_size(builder, most_keys, 32) + (merges_chains(builder) ? 512 : 0));
     args->kv_heads = pick_number(builder, "kv_heads", args->queries == args->keys ? 32 : 8,
                                  t4_draw_one_in(draws, 3) ? 2 : 1);
     args->heads = pick_number(builder, "heads", 32, group * args->kv_heads);
@@ -121,7 +128,8 @@ static void build(t4_builder *builder)
     double usual_scale = 1 / sqrt((double)t4_max(1, args->head_size));
     args->scale = (float)t4_pick_real(builder, "scale", usual_scale,
                                       t4_draw_one_in(draws, 3) ? 1 : usual_scale);
-    args->batch_invariant = pick_number(builder, "batch_invariant", 0, t4_draw_one_in(draws, 3));
+    args->batch_invariant = pick_number(builder, "batch_invariant", 0,
+                                        t4_draw_one_in(draws, 3) || merges_chains(builder));
     if (builder->kat && builder->status == T4_OK &&
         args->batch * t4_max(args->queries, args->keys) > 1 << 20)
         builder->status =

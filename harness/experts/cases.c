@@ -32,6 +32,15 @@ typedef struct grouped_case {
 } grouped_case;
 _Static_assert(sizeof(grouped_case) <= T4_BUILT_STATE_BYTES, "the state must fit");
 
+/* Some rounds are as a model's products are: ordinary f16 values, in whole tiles. Large tiles end
+ * those in code of their own. */
+static bool is_plain(const t4_builder *builder)
+{
+    const t4_case_request *request = &builder->request;
+    int64_t round = request->index / REGIMES / 2;
+    return !builder->usual.k && (round ? round % 4 == 1 : request->index == 2L * PREFILL);
+}
+
 static t4_status read_experts(const t4_builder *builder, t4_weights *weights, int count)
 {
     t4_weights all;
@@ -67,12 +76,14 @@ static t4_status draw_experts(t4_builder *builder, regime kind, t4_weights *weig
     t4_layer_recipe recipe = {(t4_format)request->format, .typical = builder->usual.k != 0};
     bool is_first_round = request->index < 2 * REGIMES;
     recipe.unusual = !recipe.typical && request->index % 2;
-    recipe.tame = !recipe.typical && (is_first_round || !t4_draw_one_in(draws, 4));
+    recipe.tame =
+        !recipe.typical && (is_first_round || is_plain(builder) || !t4_draw_one_in(draws, 4));
     recipe.scattered = kind == TRANSPOSED && recipe.unusual;
     recipe.whole_vec8s = kind == LONE && (is_first_round || t4_draw_bits(draws, 1));
     int64_t n = t4_builder_size(builder, t4_draw_one_in(draws, 6) ? 300 : 70, 16);
     int64_t k = t4_builder_size(builder, kind == LONE && t4_draw_bits(draws, 1) ? 1200 : 260, 128);
-    recipe.n = t4_pick_size(builder, "n", is_first_round ? t4_round_up(n, 2) : n);
+    recipe.n =
+        t4_pick_size(builder, "n", t4_round_up(n, is_plain(builder) ? 32 : 1 + is_first_round));
     recipe.k = t4_pick_size(builder, "k", recipe.whole_vec8s ? t4_round_up(k, 8) : k);
     T4_TRY(t4_generate_weights(&recipe, draws, builder->test, weights, builder->error));
     weights->bias = NULL;
@@ -152,8 +163,10 @@ static void pick_options(t4_builder *builder, regime kind, int64_t n, t4_grouped
     args->batch_invariant =
         t4_pick_option(builder, "batch_invariant", false,
                        builder->request.index >= 2 * REGIMES && t4_draw_one_in(draws, 6));
-    args->x_dtype = t4_pick_dtype(builder, "x_dtype", (t4_dtype)(t4_draw_range(draws, 0, 4) / 2));
-    args->y_dtype = t4_pick_dtype(builder, "y_dtype", (t4_dtype)t4_draw_range(draws, 0, T4_F32));
+    int64_t widest = is_plain(builder) ? T4_F16 : T4_F32;
+    args->x_dtype =
+        t4_pick_dtype(builder, "x_dtype", (t4_dtype)(t4_draw_range(draws, 0, 2 * widest) / 2));
+    args->y_dtype = t4_pick_dtype(builder, "y_dtype", (t4_dtype)t4_draw_range(draws, 0, widest));
     args->bias_dtype = t4_pick_dtype(builder, "bias_dtype", (t4_dtype)t4_draw_range(draws, 0, 2));
     args->scores_dtype =
         t4_pick_dtype(builder, "scores_dtype", (t4_dtype)t4_draw_range(draws, 0, T4_F32));
@@ -192,6 +205,8 @@ static void build(t4_builder *builder)
                      : kind == FEW ? t4_draw_range(draws, 2, t4_min(8 * count / top_k, 20))
                                    : (kind == PREFILL) * 8 * count / top_k +
                                          t4_builder_size(builder, 90 / top_k, 16);
+    if (kind == PREFILL && builder->request.size == T4_CASES_FULL && is_plain(builder))
+        tokens += 64 * count / top_k;
     args->tokens = t4_pick_size(builder, "m", tokens);
     args->top_k = t4_pick_number(builder, "top_k", 64, USUAL_TOP_K, top_k);
     count = t4_pick_number(builder, "experts", 64,

@@ -12,6 +12,7 @@
 
 enum {
     FREE_ROUNDS = 6,
+    HANDED_OVER_TURN = 12,
     RAGGED_ROUND = 24
 };
 
@@ -51,6 +52,12 @@ static void take_aim(int64_t turn, const struct regime *regime, t4_draws *draws,
         split || tall || turn % 3 == 0 ? T4_F16 : (t4_dtype)((turn + turn / 3) % 3);
     state->args.options.y_dtype = (t4_dtype)(turn % 3);
     test->sms = tall ? 1 : test->sms;
+    if (turn == HANDED_OVER_TURN) {
+        /* One item more than there are blocks. */
+        recipe->k = t4_max(recipe->k, 257);
+        test->sms = regime->high > 64 ? 3 : 2;
+        state->layer.shape.wish = (t4_grid_wish){regime->kernel, .hands_over = true};
+    }
 }
 
 /* The turn counts through the output's type and a split sum, with a K that ends in mid-quad. */

@@ -63,7 +63,7 @@ static aim aim_of(int64_t round)
 {
     static const int turns[] = {
         [FREE] = 4,        [FULL_TILES] = 12, [TALL] = 1,      [DEEP] = 1,
-        [HANDED_OVER] = 4, [NEAR_ENDS] = 4,   [PAST_ENDS] = 8, [LONE_FLAGS] = 24};
+        [HANDED_OVER] = 6, [NEAR_ENDS] = 4,   [PAST_ENDS] = 8, [LONE_FLAGS] = 24};
     theme theme = FREE;
     for (round %= T4_MATMUL_ROUNDS; round >= turns[theme]; theme++)
         round -= turns[theme];
@@ -149,7 +149,12 @@ static void take_aim(aim at, const struct regime *regime, t4_draws *draws, t4_ca
         recipe->n += WIDEST_TILE;
         recipe->k += at.split ? 0 : T4_SPLIT_INPUTS / 2;
         state->layer.shape.wish.hands_over = true;
-        test->sms = 2;
+        /* Three blocks, and more chains, have one take over after a chain is finished. */
+        test->sms = 2 + at.turn;
+        if (at.turn) {
+            options->batch_invariant = regime->high > 32 && at.ragged;
+            state->layer.shape.wish = (t4_grid_wish){regime->kernel, .hands_over = true};
+        }
     }
 }
 

@@ -8,7 +8,7 @@ enum {
     T4_MATMUL_REGIMES = 9, /* ranges of M, about one for each kernel */
     T4_DECODERS = 2,
     T4_SPLIT_INPUTS = 2048, /* from here a narrow product splits its sum, once more for each 1024 */
-    T4_MATMUL_ROUNDS = 58,  /* full cases for each regime and decoder */
+    T4_MATMUL_ROUNDS = 60,  /* full cases for each regime and decoder */
     T4_BACKWARD_REGIMES = 2,
     T4_BACKWARD_BRINK_ROUND = 30, /* the first of each kind */
     T4_BACKWARD_VANISHING_ROUND = T4_BACKWARD_BRINK_ROUND + 8,
