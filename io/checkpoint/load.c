@@ -84,10 +84,14 @@ static t4_status check_tensors_known(const t4_reader *reader, const t4_reading *
     const t4_tensor *stranger = reading->layer->stranger;
     for (t4_part part = 0; part < T4_PART_COUNT; part++) {
         const t4_tensor *tensor = reading->layer->parts[part];
-        if (tensor && tensor != reading->codes && part != T4_BIAS &&
-            !(reader->parts & T4_PART(part)) && !t4_is_harmless_tensor(t4_part_suffix(part)))
+        bool is_bare_weight = part == T4_UNSUFFIXED && tensor == reading->codes;
+        if (tensor && !is_bare_weight && part != T4_BIAS && !(reader->parts & T4_PART(part)) &&
+            !t4_is_harmless_tensor(t4_part_suffix(part)))
             stranger = tensor;
     }
+    if (stranger == reading->codes)
+        return T4_BAD_INPUT(reading->error, "%s is a second set of codes in a %s layer",
+                            T4_SHOW(stranger), reading->info.storage);
     if (stranger)
         return T4_BAD_INPUT(reading->error,
                             "%s is unknown in a %s layer, and may change what %s means, as an "

@@ -34,6 +34,14 @@ TEST_EACH(integers_load_with_or_without_a_config, 0, 2)
     ck_assert_str_eq(listed.err, "");
 }
 
+TEST_EACH(a_second_set_of_codes_is_refused, 0, 3)
+{
+    static const char *const names[] = {"a.qweight", "a.weight_packed", "a_blocks"};
+    sample model = act_order_u3();
+    sample_set(&model, names[_i], "U8", 1, 1, NULL);
+    ASSERT_REFUSED(sample_save(&model, settings), "a", names[_i], "a second set of codes");
+}
+
 TEST(nested_scales_and_small_groups_load)
 {
     float map[256] = {[5] = 0.25f};

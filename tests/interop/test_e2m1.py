@@ -176,6 +176,14 @@ def test_an_inconsistent_stack_is_refused(tmp_path, changes, message):
     assert message in t4("inspect", tmp_path, status=2).stderr
 
 
+def test_a_stack_with_a_second_set_of_codes_is_refused(tmp_path):
+    tensors = {f"{STACK}_{name}": part for name, part in gpt_oss(tmp_path).items()}
+    second = {f"{STACK}.weight_packed": every_code(2, 16)}
+    save_file(tensors | second, tmp_path / "model.safetensors")
+    refusal = t4("dequant", tmp_path, STACK, "-o", tmp_path / "w", "--on", "ref", status=2)
+    assert "weight_packed (U8 [2, 16]) is a second set of codes" in refusal.stderr
+
+
 def test_a_stack_that_continues_in_another_shard_is_refused(tmp_path):
     bias = gpt_oss(tmp_path)["bias"]
     gpt_oss(tmp_path, bias=None)
