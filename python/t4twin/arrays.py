@@ -1,6 +1,6 @@
-"""The operations on NumPy arrays. Each also takes `on` ("ref", "emu" or "cuda") and `arch`.
+"""The operations on NumPy arrays. Each also takes `on` ("ref", "emu", "sass" or "cuda") and `arch`.
 
-Types are named "f16", "bf16", "f32" and "f64". bf16 values are held as uint16.
+Types are NumPy's, or are named "f16", "bf16", "f32" and "f64". bf16 values are held as uint16.
 """
 
 import functools
@@ -73,11 +73,18 @@ class _NumpySite(Site, ExitStack):
             array[...] = values
 
 
+def _with_type_named(argument: Any) -> Any:
+    is_type = isinstance(argument, (type, np.dtype))
+    return dtype_of(np.empty(0, argument)) if is_type else argument
+
+
 def _on_arrays(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def run(
         *arguments: Any, on: str = "ref", arch: str = "turing", **named: Any
     ) -> Any:
+        arguments = tuple(map(_with_type_named, arguments))
+        named = {name: _with_type_named(value) for name, value in named.items()}
         flags = np.zeros((), "u4")
         with _NumpySite(on, arch) as site:
             site.flags = site.place(flags, True)

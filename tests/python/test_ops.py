@@ -189,6 +189,15 @@ def test_numpy_arrays_reach_ref_and_emu_with_the_same_bits(name):
         ]
 
 
+def test_numpy_calls_take_numpys_types():
+    weights = layer_of("u4", "cpu").weights()
+    named = t4twin.arrays.dequant(weights, "f32")
+    assert t4twin.arrays.dequant(weights, np.float32).tobytes() == named.tobytes()
+    assert t4twin.arrays.dequant(weights, dtype=named.dtype).dtype == np.float32
+    with pytest.raises(t4twin.InputError, match="not int8"):
+        t4twin.arrays.dequant(weights, np.int8)
+
+
 def test_numpy_calls_warn_of_an_overflow():
     large = np.full(8, 300, np.float16)
     with pytest.warns(RuntimeWarning, match="swiglu: an output is Inf"):
