@@ -121,7 +121,7 @@ static void settle_aligned(emu_warp *warp)
     run_and_go_on(warp, path);
 }
 
-/* The lanes that wait with this one: at the same kind of instruction, and for the same lanes. */
+/* The lanes that wait with this one: at any WARPSYNC or at the same barrier, for the same lanes. */
 static uint32_t converged_with(const emu_warp *warp, const emu_path *path, unsigned lane,
                                uint32_t *expected)
 {
@@ -130,7 +130,8 @@ static uint32_t converged_with(const emu_warp *warp, const emu_path *path, unsig
     *expected = (emu_row(warp, in->operand)[lane] & warp->live) | arrived;
     for (const emu_path *other = warp->paths; other < warp->paths + warp->path_count; other++) {
         const ptx_instr *theirs = emu_instr_at(warp, other->pc);
-        if (other->wait != EMU_AT_CONVERGENCE || theirs->form != in->form)
+        if (other->wait != EMU_AT_CONVERGENCE || theirs->form != in->form ||
+            (!(in->flags & PTX_CONVERGED) && theirs->operand->at != in->operand->at))
             continue;
         const uint32_t *named = emu_row(warp, theirs->operand);
         EMU_EACH_LANE (member, other->lanes & *expected)
@@ -178,8 +179,36 @@ static bool settle_convergence(emu_warp *warp, bool anyway)
     return true;
 }
 
+/* The lanes that broke out of this path's barrier, and wait for it at an outer one. */
+static uint32_t broken_out(const emu_warp *warp, const emu_path *path, const uint32_t *named)
+{
+    uint32_t gone = 0;
+    for (const emu_path *other = warp->paths; other < warp->paths + warp->path_count; other++) {
+        if (other->wait != EMU_AT_CONVERGENCE)
+            continue;
+        const uint32_t *outer = emu_row(warp, emu_instr_at(warp, other->pc)->operand);
+        EMU_EACH_LANE (lane, other->lanes)
+            gone |= (uint32_t)(!named[lane] && outer[lane] & path->lanes) << lane;
+    }
+    return gone;
+}
+
+/* A callee saves a barrier and puts it back, and so misses a BREAK that others make meanwhile. */
+static void forget_broken_out(emu_warp *warp)
+{
+    for (const emu_path *path = warp->paths; path < warp->paths + warp->path_count; path++) {
+        const ptx_instr *in = emu_instr_at(warp, path->pc);
+        if (path->wait != EMU_AT_CONVERGENCE || in->flags & PTX_CONVERGED)
+            continue;
+        uint32_t *named = emu_row(warp, in->operand), gone = broken_out(warp, path, named);
+        EMU_EACH_LANE (lane, path->lanes)
+            named[lane] &= ~gone;
+    }
+}
+
 bool t4_sync_give_up(emu_warp *warp)
 {
+    forget_broken_out(warp);
     return settle_convergence(warp, true);
 }
 
