@@ -44,10 +44,12 @@ static void write_arithmetic(ptx_writer *w)
         return;
     size_t before = w->length;
     ptx_writer_instruction(w, form);
-    /* The emulator takes these two in more conversions than ptxas does. */
+    /* The emulator takes .ftz and .sat in more conversions than ptxas does. ptxas 13.0 widens
+     * abs.s16 without wrapping it, and can clamp the count of shr.s16 wrongly. */
     const char *text = w->text + before;
-    if (family == t4_convert_forms && ((strstr(text, ".ftz") && !strstr(text, ".f32")) ||
-                                       (strstr(text, "cvt.sat") && !strstr(text, ".f"))))
+    if (strstr(text, "abs.s16") || strstr(text, "shr.s16") ||
+        (family == t4_convert_forms && ((strstr(text, ".ftz") && !strstr(text, ".f32")) ||
+                                        (strstr(text, "cvt.sat") && !strstr(text, ".f")))))
         w->text[w->length = before] = '\0';
     else
         settle_nan(w);
