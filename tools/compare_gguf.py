@@ -57,19 +57,19 @@ def perplexity(
 
 
 def greedy_tokens(path: Path, prompt: str) -> list[int]:
-    """The prompt's and the new ones. Its text would not give them back, but its session file has them."""
+    """The prompt's and the new ones. Its text would not give them back, but its prompt cache has them."""
     with tempfile.TemporaryDirectory() as folder:
-        session = Path(folder, "session")
+        cache = Path(folder, "prompt-cache")
         options = "-p", prompt, "-n", NEW_TOKENS + 1, "--temp", 0, "-no-cnv"
         llama(
             "llama-completion",
             path,
             *options,
             "--prompt-cache",
-            session,
+            cache,
             "--prompt-cache-all",
         )
-        _, _, count, *tokens = np.fromfile(session, "<i4", CONTEXT).tolist()
+        _, _, count, *tokens = np.fromfile(cache, "<i4", CONTEXT).tolist()
     return list(tokens[:count])
 
 
